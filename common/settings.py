@@ -1,0 +1,86 @@
+"""Settings that every system has, and their way to and from a config. Imports no JAX."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ml_collections import ConfigDict
+
+from precip_common.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Where training data comes from and how it is cut."""
+
+    path: str = ""  # a folder, glob or file of radar data
+    synthetic: bool = False  # without `path`, use synthetic storms
+    size: int = 128  # pixels along a window's side
+    validation_share: float = 0.1  # of the dates
+    test_share: float = 0.1
+    validation_dates: tuple[str, ...] = ()  # YYYY-MM-DD; replaces the share
+    test_dates: tuple[str, ...] = ()
+    units: str = ""  # for files that do not state them
+    time_step: float = 0.0  # minutes, likewise
+    pixel_size: float = 0.0  # metres, likewise
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """The optimisation of one stage."""
+
+    steps: int = 1000
+    batch: int = 8  # over all devices
+    learning_rate: float = 1e-4
+    warmup: int = 0
+    schedule: str = "constant"  # after the warm-up: constant, cosine or exponential
+    decay: float = 0.95  # per validation, for the exponential schedule
+    betas: tuple[float, float] = (0.9, 0.999)
+    weight_decay: float = 0.0
+    clip: float = 1.0  # the gradient's largest norm; 0 for no limit
+    average: float = 0.999  # the weight average's rate; 0 for none
+    validate_every: int = 500  # also the interval of checkpoints
+    validation_examples: int = 64
+    patience: int = 0  # validations without gain before stopping; 0 never stops
+    accumulate: int = 1  # parts that a batch is computed in
+    remat: bool = False  # recompute each block's activations in the backward pass
+    fsdp: bool = False  # shard the weights and the optimiser over the devices
+
+    def __post_init__(self) -> None:
+        for name in ("batch", "validate_every", "validation_examples", "accumulate"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} must be at least 1, not {getattr(self, name)}.")
+        require_choice("schedule", self.schedule, ("constant", "cosine", "exponential"))
+
+
+def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; choose one of {', '.join(map(str, choices))}.")
+
+
+def to_config(settings: Any) -> ConfigDict:
+    """A dataclass of settings as a config whose fields can be changed, but not added to."""
+    return ConfigDict(dataclasses.asdict(settings)).lock()
+
+
+def from_config(cls: type[T], config: Mapping[str, Any] | ConfigDict) -> T:
+    """A config, or its JSON, as nested frozen dataclasses. Absent fields keep their defaults."""
+    types = typing.get_type_hints(cls)
+
+    def convert(kind: Any, value: Any) -> Any:
+        if dataclasses.is_dataclass(kind):
+            return from_config(typing.cast(type, kind), value)
+        return tuple(value) if isinstance(value, list) else value
+
+    return cls(**{name: convert(types[name], value) for name, value in config.items()})
+
+
+def check_variant(variant: str) -> bool:
+    """Whether a config was asked for as `NAME.py:tiny`."""
+    if variant not in ("", "tiny"):
+        raise InputError(f"There is no variant :{variant}; the only one is :tiny.")
+    return variant == "tiny"
