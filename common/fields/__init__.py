@@ -1,0 +1,23 @@
+"""Files to labelled fields to plain arrays, and back. Imports no JAX."""
+
+from precip_common.fields.field import Field, recent, to_field
+from precip_common.fields.grid import Grid
+from precip_common.fields.listing import list_files
+from precip_common.fields.opening import open_rain
+from precip_common.fields.output import output_dataset, write_members, write_netcdf
+from precip_common.fields.units import NO_ECHO, dbz_to_rate, rate_to_dbz
+
+__all__ = [
+    "NO_ECHO",
+    "Field",
+    "Grid",
+    "dbz_to_rate",
+    "list_files",
+    "open_rain",
+    "output_dataset",
+    "rate_to_dbz",
+    "recent",
+    "to_field",
+    "write_members",
+    "write_netcdf",
+]

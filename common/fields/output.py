@@ -1,0 +1,150 @@
+"""Forecasts as CF datasets, and as NetCDF files that appear whole or not at all."""
+
+import contextlib
+import functools
+import importlib.metadata
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import numpy as np
+import xarray as xr
+
+from precip_common.errors import InputError
+from precip_common.fields import projection
+from precip_common.fields.axes import REFERENCE_TIME, ROLES, role_of
+from precip_common.fields.field import Field
+from precip_common.fields.units import RATE
+from precip_common.files import replacing
+
+_RAIN = {"units": RATE, "standard_name": "lwe_precipitation_rate", "long_name": "rain rate"}
+_DEFAULT_ATTRS = {
+    "precip_rate": _RAIN,
+    "u": {"units": "m s-1", "long_name": "echo motion towards growing x"},
+    "v": {"units": "m s-1", "long_name": "echo motion towards growing y"},
+}
+_TIME = {"units": "seconds since 1970-01-01 00:00:00", "dtype": "float64", "_FillValue": None}
+_CHUNK = 1024  # cells along a side: a window of a large map is read without the rest
+
+
+@functools.cache
+def _source() -> str:
+    return f"precip-jax {importlib.metadata.version('precip-jax')}"
+
+
+def output_dataset(
+    variables: Mapping[str, xr.DataArray],
+    field: Field,
+    *,
+    model: Mapping[str, Any],
+    reference_time: np.datetime64 | None = None,
+) -> xr.Dataset:
+    """Gathers arrays from `Grid.label` with the notes on their input and the model's identity.
+
+    The reference time defaults to the input's own if that is a forecast, else to its latest time.
+    """
+    data, coords = {}, {}
+    for name, array in variables.items():
+        defaults = _DEFAULT_ATTRS.get(name, {})
+        if array.attrs.get("units", defaults.get("units")) != defaults.get("units"):
+            defaults = {}
+        data[name] = xr.Variable(array.dims, array.data, defaults | array.attrs)
+        coords.update(array.coords.variables)
+    if reference_time is None:
+        reference_time = field.times[-1] if field.reference_time is None else field.reference_time
+    coords[REFERENCE_TIME] = xr.Variable(
+        (), np.asarray(reference_time, "datetime64[ns]"), {"standard_name": REFERENCE_TIME}
+    )
+    attrs = {"Conventions": "CF-1.8", "source": _source(), **model, **field.attrs}
+    return xr.Dataset(data, coords, attrs)
+
+
+def write_netcdf(dataset: xr.Dataset | xr.DataArray, path: str | Path) -> None:
+    """Writes compressed CF NetCDF-4, with y and x last, as GDAL expects them."""
+    if isinstance(dataset, xr.DataArray):
+        dataset = dataset.to_dataset(name=dataset.name or "precip_rate")
+    with _writing(path) as partial:
+        _write(_prepared(dataset), partial)
+
+
+def write_members(members: Iterable[xr.Dataset], path: str | Path) -> None:
+    """`write_netcdf` for an ensemble that arrives in parts, each with a `member` dimension."""
+    parts = map(_prepared, members)
+    with _writing(path) as partial:
+        for first in itertools.islice(parts, 1):
+            _write(first, partial, unlimited=("member",))
+            del first
+            break
+        else:
+            raise InputError("There are no members to write; ask for at least one.")
+        with h5netcdf.File(partial, "a") as file:
+            for part in parts:
+                start = file.dimensions["member"].size
+                file.resize_dimension("member", start + part.sizes["member"])
+                for name, variable in part.variables.items():
+                    if "member" in variable.dims:
+                        file.variables[name][start:] = variable.values
+                del part
+
+
+@contextlib.contextmanager
+def _writing(path: str | Path) -> Iterator[Path]:
+    try:
+        with replacing(path) as partial:
+            yield partial
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error}. Choose a file in a writable folder with enough space."
+        ) from error
+
+
+def _storable(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """NetCDF attributes hold only numbers and text."""
+
+    def convert(value: Any) -> Any:
+        kind = np.asarray(value).dtype.kind
+        if kind == "b":
+            return np.asarray(value, np.int8)[()]
+        if kind == "U" and not isinstance(value, str):
+            return ", ".join(value)
+        return value if kind in "iuf" else str(value)
+
+    return {key: convert(value) for key, value in attrs.items() if value is not None}
+
+
+def _prepared(dataset: xr.Dataset) -> xr.Dataset:
+    """A shallow copy in CF's order of dimensions, whose grid mapping has WKT for GDAL."""
+    roles = {dim: role_of(dim, dataset.variables.get(dim)) for dim in dataset.dims}
+    rank = {dim: ROLES.index(role) if role else 0.5 for dim, role in roles.items()}
+    dataset = dataset.transpose(*sorted(rank, key=rank.__getitem__)).copy()
+    mappings = [name for name, var in dataset.variables.items() if projection.is_mapping(var)]
+    names = [dataset[dim].attrs.get("standard_name") for dim in roles]
+    if not mappings and "latitude" in names:
+        dataset.coords["crs"] = xr.Variable((), np.int32(0), projection.to_mapping("EPSG:4326"))
+        mappings = ["crs"]
+    for name, variable in dataset.variables.items():
+        attrs = variable.attrs
+        if name in mappings and "crs_wkt" not in attrs:
+            with contextlib.suppress(InputError):  # a mapping that PROJ rejects is passed on as is
+                attrs["crs_wkt"] = projection.to_crs(projection.plain(attrs)).to_wkt()
+        elif mappings and {"y", "x"} <= {roles[dim] for dim in variable.dims}:
+            attrs.setdefault("grid_mapping", mappings[0])
+        variable.attrs, variable.encoding = _storable(attrs), {}
+    dataset.attrs = _storable({"Conventions": "CF-1.8"} | dataset.attrs)
+    return dataset
+
+
+def _write(dataset: xr.Dataset, path: Path, unlimited: tuple[str, ...] = ()) -> None:
+    encoding: dict[Hashable, dict[str, Any]] = {}
+    for name, variable in dataset.variables.items():
+        if variable.dtype.kind == "M":
+            encoding[name] = dict(_TIME)
+        elif variable.ndim >= 2:
+            chunks = (1,) * (variable.ndim - 2) + tuple(min(n, _CHUNK) for n in variable.shape[-2:])
+            # Higher levels take three times as long and save a few per cent.
+            encoding[name] = {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": chunks}
+        elif name in dataset.coords:
+            encoding[name] = {"_FillValue": None}
+    dataset.to_netcdf(path, engine="h5netcdf", encoding=encoding, unlimited_dims=unlimited)

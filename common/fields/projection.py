@@ -1,0 +1,94 @@
+"""CF grid mappings: finding an array's, and turning them to and from pyproj's CRS."""
+
+import functools
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyproj
+import xarray as xr
+
+from precip_common.errors import InputError
+
+_CF_KEYS = ("crs_wkt", "spatial_ref", "grid_mapping_name")
+_TEXT_KEYS = ("proj4", "proj4_params", "proj4string", "proj4_string", "projection", "crs")
+
+
+def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """Attributes as JSON's types."""
+    values = {
+        k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in attrs.items()
+    }
+    return {str(key): np.asarray(value).tolist() for key, value in values.items()}
+
+
+def is_mapping(variable: xr.Variable) -> bool:
+    return variable.size <= 1 and any(key in variable.attrs for key in _CF_KEYS + _TEXT_KEYS)
+
+
+def find_mapping(array: xr.DataArray) -> tuple[str, dict[str, Any]]:
+    """The name and attributes of the grid mapping; the attributes are empty if there is none."""
+    stated = str(array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping") or "")
+    found = {str(n): v for n, v in array.coords.variables.items() if is_mapping(v)}
+    if found:
+        name = stated if stated in found else next(iter(found))
+        attrs = plain(found[name].attrs)
+        attrs.pop("GeoTransform", None)  # it goes stale when the array is cut or refined
+        return name, attrs
+    source = Path(str(array.encoding.get("source")))
+    if stated and source.is_file():
+        # Without decode_coords="all", xarray leaves the mapping behind in the file.
+        return stated, _mapping_in_file(source, source.stat().st_mtime_ns, stated)
+    return "crs", mapping_from_text(array.attrs)
+
+
+@functools.lru_cache(maxsize=32)
+def _mapping_in_file(path: Path, modified: int, name: str) -> dict[str, Any]:
+    from precip_common.fields.readers.cf import open_dataset
+
+    try:
+        with open_dataset(path) as dataset:
+            attrs = plain(dataset[name].attrs)
+    except (OSError, KeyError, ValueError):
+        return {}
+    return {key: value for key, value in attrs.items() if key != "GeoTransform"}
+
+
+def mapping_from_text(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The mapping for a PROJ string, WKT or EPSG code under one of its customary names."""
+    for key in _TEXT_KEYS:
+        if isinstance(attrs.get(key), str | pyproj.CRS):
+            try:
+                return to_mapping(attrs[key])
+            except pyproj.exceptions.CRSError:
+                continue  # free text, such as "unknown"
+    return {}
+
+
+@functools.lru_cache(maxsize=32)
+def to_mapping(crs: str | pyproj.CRS) -> dict[str, Any]:
+    """CF attributes, with the WKT that holds whatever CF has no name for."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # about parameters that only the WKT keeps
+        return plain(pyproj.CRS(crs).to_cf())
+
+
+def to_crs(mapping: Mapping[str, Any]) -> pyproj.CRS:
+    return _parse(json.dumps(mapping, sort_keys=True, default=str))
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> pyproj.CRS:
+    mapping = json.loads(text)
+    if not any(key in mapping for key in _CF_KEYS[:2]):
+        # Naming the meridian spares pyproj a search of its database that takes 0.3 s.
+        mapping = mapping_from_text(mapping) or {"longitude_of_prime_meridian": 0.0} | mapping
+    try:
+        return pyproj.CRS.from_cf(mapping)
+    except (pyproj.exceptions.CRSError, KeyError, ValueError, TypeError) as error:
+        raise InputError(
+            f"The grid mapping is not a valid projection ({error}). Correct it or drop it."
+        ) from error
