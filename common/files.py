@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from precip_common.errors import InputError
+from precip_common.errors import DiskError
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def require_space(folder: Path, size: float, purpose: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     free = shutil.disk_usage(folder).free
     if free < size:
-        raise InputError(
+        raise DiskError(
             f"{purpose} needs {size / 1e9:.1f} GB, but {folder} has {free / 1e9:.1f} GB free. "
             "Free some space or choose a folder on a larger disk."
         )

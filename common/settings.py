@@ -28,6 +28,11 @@ class DataSettings:
     time_step: float = 0.0  # minutes, likewise
     pixel_size: float = 0.0  # metres, likewise
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options for `open_rain`."""
+        return {name: getattr(self, name) or None for name in ("units", "time_step", "pixel_size")}
+
 
 @dataclass(frozen=True)
 class TrainSettings:

@@ -1,0 +1,1 @@
+"""From radar files to training windows; synthetic storms; the packaged sample."""

@@ -1,0 +1,1 @@
+"""Variance-preserving noise schedules and their solvers, for both diffusion models."""

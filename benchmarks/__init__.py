@@ -1,0 +1,1 @@
+"""Timings and skill beside the peers: `python -m benchmarks`."""

@@ -1,0 +1,104 @@
+"""The command line's words, parsed. Imports no JAX, so that `--help` is quick."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+from precip_common.errors import InputError
+
+MODES = {
+    "train": "every stage in order, resuming what is there; then the test report",
+    "evaluate": "scores and a report for the test split, or for --input",
+    "predict": "a NetCDF file, and pictures beside it",
+    "inspect": "what was understood of --input or of data.path",
+    "export": "one small file of weights",
+}
+PREDICTION_OPTIONS: dict[str, dict[str, Any]] = {
+    "steps": {"type": int, "help": "lead times to forecast"},
+    "members": {"type": int, "help": "the ensemble's size"},
+    "seed": {"type": int, "default": 0, "help": "chooses the members"},
+    "terrain": {"metavar": "FILE", "help": "elevation, as NetCDF or GeoTIFF"},
+    "at": {"metavar": "TIME", "help": "the forecast's start; later frames score it"},
+}
+
+
+@dataclass(frozen=True)
+class System:
+    """A package with `settings.Settings`, and `train`, `evaluate` and `predict` in `commands`."""
+
+    package: str
+    shipped: str  # the config whose weights come with the package
+    papers: tuple[str, ...] = ()  # its other configs
+    options: tuple[str, ...] = tuple(PREDICTION_OPTIONS)
+
+
+def parse(
+    system: System, argv: Sequence[str]
+) -> tuple[argparse.Namespace, ConfigDict, dict[str, Any]]:
+    """The flags, the config, and the config's fields that were set on the command line."""
+    parser = _parser(system)
+    args, overrides = parser.parse_known_args(argv)
+    location, _, variant = args.config.partition(":")
+    path = Path(location)
+    if not path.is_file():
+        packaged = Path(str(resources.files("precip_common.configs"))) / path.name
+        if path.parent.name not in ("", "configs") or not packaged.is_file():
+            raise InputError(f"There is no config {location}. Ours are: {_configs(system)}.")
+        path = packaged
+    words = ["main", f"--config={path}" + (f":{variant}" if variant else ""), *overrides]
+    values = flags.FlagValues()
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=words)
+    try:
+        stray = values(words)[1:]
+    except (flags.Error, AttributeError, KeyError, TypeError, SyntaxError) as error:
+        raise InputError(f"{error} (--help lists the flags)") from error
+    if stray:
+        raise InputError(f"Unexpected argument {stray[0]!r}; --help lists the flags.")
+    config = values.config
+    if config.get("system") != system.package:
+        raise InputError(f"{location} is for python -m {config.get('system')}.main.")
+    config.name = path.stem + (f"-{variant}" if variant else "")
+    args.shipped = path.stem == system.shipped
+    return args, config, config_flags.get_override_values(values["config"])
+
+
+def _configs(system: System) -> str:
+    return ", ".join(f"configs/{name}.py" for name in (system.shipped, *system.papers))
+
+
+def _parser(system: System) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"python -m {system.package}.main",
+        usage="%(prog)s --config=configs/NAME.py[:tiny] [--mode=MODE] [--config.a.b=VALUE] ...",
+        description=f"configs: {_configs(system)}\n"
+        "  NAME.py:tiny trains in about a minute; --config.a.b=VALUE changes one setting\n\nmodes:\n"
+        + "\n".join(f"  {mode:9} {text}" for mode, text in MODES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(**dict.fromkeys(PREDICTION_OPTIONS))
+    parser.add_argument("--config", required=True, metavar="FILE")
+    parser.add_argument("--mode", choices=MODES, default="train", metavar="MODE")
+    parser.add_argument("--workdir", metavar="DIR", help="a run or an export (default runs/NAME)")
+    parser.add_argument(
+        "--input", nargs="+", metavar="FILES", help="files, folders or globs (default: the sample)"
+    )
+    parser.add_argument("--output", type=Path, metavar="PATH", help="a file, or a report's folder")
+    for name in system.options:
+        parser.add_argument(f"--{name}", **PREDICTION_OPTIONS[name])
+    reading = parser.add_argument_group("for files that do not say")
+    reading.add_argument("--units", help="such as mm/h, mm or dBZ")
+    reading.add_argument("--time_step", type=float, metavar="MINUTES")
+    reading.add_argument("--pixel_size", type=float, metavar="METRES")
+    reading.add_argument("--zr", type=float, nargs=2, metavar=("A", "B"), help="Z = A R^B")
+    hosts = parser.add_argument_group("training on several hosts")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or `auto` on SLURM and TPU pods")
+    hosts.add_argument("--processes", type=int, metavar="COUNT")
+    hosts.add_argument("--process", type=int, metavar="INDEX")
+    return parser

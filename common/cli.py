@@ -1,0 +1,186 @@
+"""The command line of all three systems. A mode imports what it needs when it runs."""
+
+import argparse
+import copy
+import dataclasses
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ml_collections import ConfigDict
+
+from precip_common.arguments import System, parse
+from precip_common.errors import InputError, TrainingError
+from precip_common.settings import DataSettings, from_config
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from precip_common.training.weights import Weights
+
+__all__ = ["Request", "System", "main", "run"]
+READING = ("units", "time_step", "pixel_size", "zr")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `evaluate` and `predict` were asked for. None leaves the choice to the system."""
+
+    output: Path  # the file to predict into, or the report's folder
+    input: list[str] | None = None
+    steps: int | None = None
+    members: int | None = None
+    seed: int = 0
+    terrain: str | None = None
+    at: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # options for `open_rain`
+
+    def open(self) -> "xr.DataArray":
+        """`--input`, or the packaged sample."""
+        from precip_common import open_rain, open_sample
+
+        return open_rain(self.input, **self.reading) if self.input else open_sample()
+
+
+def main(system: System) -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    sys.exit(run(system, sys.argv[1:]))
+
+
+def run(system: System, argv: Sequence[str]) -> int:
+    """The exit status: 2 for bad input, 1 for training that cannot go on."""
+    try:
+        args, config, overrides = parse(system, argv)
+        if args.mode == "inspect":
+            _inspect(args, config)
+        elif args.mode == "train":
+            _train(system, args, config, overrides)
+        else:
+            _use_weights(system, args, config, overrides)
+    except (InputError, OSError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, TrainingError) else 2
+    except KeyboardInterrupt:
+        print("Stopped. Training resumes from its last checkpoint.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _reading(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
+
+
+def _request(args: argparse.Namespace, output: Path) -> Request:
+    names = ("input", "steps", "members", "terrain", "at")
+    given = {name: getattr(args, name) for name in names}
+    return Request(output, **given, seed=args.seed or 0, reading=_reading(args))
+
+
+def _workdir(args: argparse.Namespace, config: ConfigDict) -> Path:
+    return Path(args.workdir or Path("runs", config.name))
+
+
+def _inspect(args: argparse.Namespace, config: ConfigDict) -> None:
+    from precip_common.inspection import inspect
+
+    names = [entry.name for entry in dataclasses.fields(DataSettings)]
+    data = from_config(DataSettings, {name: config.data[name] for name in names})
+    if not (source := args.input or data.path):
+        raise InputError("Name the files to inspect with --input.")
+    picture = (args.output or Path("inspect.png")).with_suffix(".png")
+    print(inspect(source, data, picture, **(data.reading | _reading(args))))
+
+
+def _train(
+    system: System, args: argparse.Namespace, config: ConfigDict, overrides: dict[str, Any]
+) -> None:
+    if args.input or args.zr:
+        raise InputError(
+            "--input and --zr are for --mode=predict, evaluate and inspect. "
+            "To train on files, give --config.data.path=DIR."
+        )
+    import jax
+
+    from precip_common.training import devices
+    from precip_common.training.run import Run
+    from precip_common.training.weights import load_weights
+
+    if args.coordinator:
+        devices.join_hosts(args.coordinator, args.processes, args.process)
+    devices.use_compilation_cache()
+    config.data.update(_reading(args))
+    if config.data.path:
+        config.data.path = str(Path(config.data.path).expanduser().absolute())
+    if config.init_from:  # fine-tuning takes its architecture from the weights
+        start = _load(system, config.init_from, config, overrides)
+        config.model = ConfigDict(start.config["model"])
+    settings = from_config(importlib.import_module(f"{system.package}.settings").Settings, config)
+    commands = importlib.import_module(f"{system.package}.commands")
+    workdir = _workdir(args, config)
+    commands.train(settings, Run(workdir, settings))
+    first_host = jax.process_index() == 0
+    if args.coordinator:  # the report is one host's work, so each example counts once
+        jax.distributed.shutdown()
+    if first_host:
+        print(f"Weights: {workdir}")
+        commands.evaluate(load_weights(system.package, workdir), _request(args, workdir))
+
+
+def _use_weights(
+    system: System, args: argparse.Namespace, config: ConfigDict, overrides: dict[str, Any]
+) -> None:
+    from precip_common.training.devices import use_compilation_cache
+
+    workdir = _workdir(args, config)
+    shipped = args.shipped and not args.workdir and not workdir.exists()
+    weights = _load(system, None if shipped else workdir, config, overrides)
+    if args.mode == "export":
+        output = args.output or Path(f"{config.name}.npz")
+        weights.export(output)
+        print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
+        return
+    use_compilation_cache()
+    commands = importlib.import_module(f"{system.package}.commands")
+    if args.mode == "evaluate":
+        folder = args.output or (workdir if workdir.is_dir() else Path("report"))
+        commands.evaluate(weights, _request(args, folder))
+    else:
+        output = args.output or Path("forecast.nc")
+        _check_output(output, args.input)
+        commands.predict(weights, _request(args, output))
+
+
+def _check_output(output: Path, inputs: list[str] | None) -> None:
+    from precip_common.fields import list_files
+
+    if output.is_dir() or output.suffix.lower() in (".png", ".gif"):
+        raise InputError(f"--output={output} must name a NetCDF file, such as forecast.nc.")
+    if inputs and output.exists() and any(map(output.samefile, list_files(inputs))):
+        raise InputError(f"--output={output} is one of the inputs; choose another name or folder.")
+
+
+def _load(
+    system: System, source: str | Path | None, config: ConfigDict, overrides: dict[str, Any]
+) -> "Weights":
+    """Weights with their own settings, except for those set on the command line."""
+    from precip_common.training.weights import differences, load_weights
+
+    weights = load_weights(system.package, source)
+    print(f"Weights: {weights.source} ({weights.identity['model']})")
+    merged = config.copy_and_resolve_references().to_dict() | copy.deepcopy(weights.config)
+    if "data.path" in overrides:  # other data is not split as the training data was
+        merged["data"] = config.data.to_dict()
+    for name, value in overrides.items():
+        *parents, leaf = name.split(".")
+        section = merged
+        for parent in parents:
+            section = section.setdefault(parent, {})
+        section[leaf] = value
+    if found := differences(weights.config["model"], merged["model"], "model"):
+        raise InputError(f"{weights.source} has another architecture: {'; '.join(found)}.")
+    return dataclasses.replace(weights, record=weights.record | {"config": merged})

@@ -1,0 +1,182 @@
+"""A folder of radar files as three splits of windows."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grain
+import numpy as np
+import xarray as xr
+from tqdm.auto import tqdm
+
+from precip_common.datasets import store
+from precip_common.datasets.series import Placement, Series, join
+from precip_common.datasets.splits import split_by_date
+from precip_common.datasets.synthetic import storm
+from precip_common.errors import DiskError, InputError
+from precip_common.fields import list_files, to_field
+from precip_common.settings import DataSettings
+
+SYNTHETIC_DAYS = 12
+UNIFORM_SHARE = 0.05  # of the windows fall anywhere, so that a model also sees dry weather
+COARSE = 8  # a window's place is chosen on every eighth pixel
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Archive:
+    splits: dict[str, list[Series]]  # train, validation, test
+    synthetic: bool
+    unreadable: dict[str, str]  # file: cause
+
+    @property
+    def files(self) -> dict[str, list[str]]:
+        return {
+            split: sorted({file for series in runs for file in series.files})
+            for split, runs in self.splits.items()
+        }
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a checkpoint says about its training data."""
+        metres = [size for series in self.splits["train"] for size in series.grid.spacing]
+        seconds = [series.step for series in self.splits["train"] if series.step] or [0.0]
+        return {
+            "data": self.files,
+            "unreadable": sorted(Path(file).name for file in self.unreadable),
+            "synthetic": self.synthetic,
+            "quantity": "precip_rate",
+            "units": "mm h-1",
+            "pixel_size": [min(metres), max(metres)],
+            "time_step": [min(seconds), max(seconds)],
+        }
+
+    @property
+    def test_data(self) -> str:
+        """What `cases("test", ...)` draws from, in words for a report."""
+        if self.synthetic:
+            return "synthetic storms, not real radar"
+        dates = {str(t) for s in self._series("test") for t in s.times.astype("datetime64[D]")}
+        split = "test split" if self.splits["test"] else "validation split (there is no test split)"
+        return f"the {split}: {len(dates)} date(s) from {min(dates)} to {max(dates)}"
+
+    def placements(
+        self, split: str, frames: int, size: int, seed: int = 0, *, anchor: int | None = None
+    ) -> grain.MapDataset[Placement]:
+        """Endless random windows, flipped and turned. Window n depends on `seed` and n alone.
+
+        A window's chance grows with the square root of the wet area in its frame `anchor` (the
+        middle one by default), and it covers a wet pixel of that frame. For forecasts, anchor on an
+        input frame: favouring wet targets would teach a model that rain grows.
+        """
+        at = frames // 2 if anchor is None else anchor
+        runs, owners, starts, wet = _windows(self._series(split), frames, at, stride=1)
+        favour = np.sqrt(wet) / max(np.sqrt(wet).sum(), 1)
+        chances = np.cumsum((1 - UNIFORM_SHARE) * favour + UNIFORM_SHARE / len(wet))
+
+        def draw(_: int, rng: np.random.Generator) -> Placement:
+            index = np.searchsorted(chances, rng.uniform(0, chances[-1]))
+            series = runs[owners[index]][starts[index] : starts[index] + frames]
+            shape = np.array(series.grid.shape)
+            wet_pixels = np.argwhere(_wet_map(series[at : at + 1])) * COARSE
+            aimed = len(wet_pixels) and rng.uniform() > UNIFORM_SHARE
+            inside = rng.choice(wet_pixels) if aimed else rng.integers(shape)
+            row, column = np.clip(inside - rng.integers(size, size=2), 0, (shape - size).clip(0))
+            return Placement(series, int(row), int(column), size, int(rng.integers(8)))
+
+        return grain.MapDataset.range(1).repeat().random_map(draw, seed=seed)
+
+    def cases(
+        self, split: str, frames: int, count: int = 0, size: int = 0
+    ) -> Iterator[xr.DataArray]:
+        """Windows that do not overlap in time, as labelled fields for evaluation.
+
+        `count` spreads that many over the wetter half of them, and `size` crops each to its wettest
+        part; 0 means all.
+        """
+        runs, owners, starts, wet = _windows(self._series(split), frames, frames // 2, frames)
+        chosen = np.arange(len(wet))
+        if 0 < count < len(wet):
+            chosen = np.sort(np.argsort(-wet, kind="stable")[: max(count, (wet > 0).sum() // 2)])
+            chosen = chosen[np.linspace(0, len(chosen) - 1, count).round().astype(int)]
+        for index in chosen:
+            rain = runs[owners[index]][starts[index] : starts[index] + frames].labelled()
+            yield wettest(rain, size) if size else rain
+
+    def _series(self, split: str) -> list[Series]:
+        return self.splits[split] or self.splits["validation"]
+
+
+def wettest(rain: xr.DataArray, size: int) -> xr.DataArray:
+    """A crop of at most size x size where the last two axes' profiles of wet pixels peak."""
+    for dim in rain.dims[-2:]:
+        profile = (rain >= store.WET).sum([d for d in rain.dims if d != dim]).values
+        if len(profile) > size:
+            start = int(np.convolve(profile, np.ones(size), "valid").argmax())
+            rain = rain.isel({dim: slice(start, start + size)})
+    return rain
+
+
+def open_archive(
+    data: DataSettings,
+    frames: int,
+    *,
+    synthetic: Callable[[int], xr.DataArray] | None = None,
+    prepare: store.Prepare | None = None,
+    variant: str = "",
+) -> Archive:
+    """Indexes `data.path`, keeping the series that hold `frames` frames without a gap.
+
+    Args:
+        data: the folder and its split.
+        frames: the length of a window.
+        synthetic: makes day n of the synthetic archive; moving storms by default.
+        prepare: applied to the frames before they are cached, such as quality control.
+        variant: names `prepare` and its settings in the cache.
+    """
+    unreadable: dict[str, str] = {}
+    if data.path:
+        blocks = []
+        for path in tqdm(list_files(data.path), "reading", unit="file", delay=2):
+            try:
+                blocks += store.stored_blocks(path, data.reading, prepare, variant)
+            except DiskError:
+                raise
+            except InputError as error:
+                unreadable[str(path)] = str(error)
+        if not blocks:
+            raise InputError(
+                f"No file in {data.path} can be read. {next(iter(unreadable.values()))}"
+            )
+        for file, cause in unreadable.items():
+            log.warning("%s is a gap in the archive. %s", Path(file).name, cause)
+    elif data.synthetic:
+        log.warning("There is no data.path, so this run uses synthetic storms.")
+        make = synthetic or (lambda day: storm(day, frames + 8, (data.size + 32,) * 2))
+        days = [prepare(make(day)) if prepare else make(day) for day in range(SYNTHETIC_DAYS)]
+        blocks = [store.block_of(to_field(day), f"synthetic-{n}") for n, day in enumerate(days)]
+    else:
+        raise InputError(
+            "This config has no data of its own. Give a folder of radar files with "
+            "--config.data.path=DIR, or add :tiny to the config's name for synthetic storms."
+        )
+    return Archive(split_by_date(join(blocks), data, frames), not data.path, unreadable)
+
+
+def _wet_map(series: Series) -> np.ndarray:
+    sparse = series.read(slice(None, None, COARSE), slice(None, None, COARSE))
+    return (sparse >= store.WET).reshape(-1, *sparse.shape[-2:]).any(0)
+
+
+def _windows(
+    runs: list[Series], frames: int, anchor: int, stride: int
+) -> tuple[list[Series], np.ndarray, np.ndarray, np.ndarray]:
+    """The runs, and for every window its run, its first frame and its anchor's wet pixels."""
+    starts = [np.arange(0, len(series) - frames + 1, stride) for series in runs]
+    owners = np.repeat(np.arange(len(runs)), [len(first) for first in starts])
+    if not len(owners):
+        raise InputError(f"No series in this split has {frames} frames without a gap.")
+    wet = [series.wet[first + anchor] for series, first in zip(runs, starts, strict=True)]
+    return runs, owners, np.concatenate(starts), np.concatenate(wet)

@@ -1,0 +1,89 @@
+"""Radar files as memory maps, decoded once, so that a window is cheap and an archive of any size."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from precip_common.fields import Field, Grid, open_rain, to_field
+from precip_common.files import cache_dir, replacing, require_space
+
+WET = 0.5  # mm/h
+VALUES_AT_ONCE = 2**26
+LARGEST = float(np.finfo("float16").max)
+Prepare = Callable[[xr.DataArray], xr.DataArray]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Frames from one file: rain in mm/h, float16 [time, [z,] y, x], with row 0 north."""
+
+    file: str
+    source: Path | np.ndarray  # a path is mapped at each read: an archive has too many to keep open
+    times: np.ndarray
+    wet: np.ndarray  # each frame's wet pixels, or -1 if nothing was observed
+    grid: Grid
+    levels: tuple[float, ...] | None
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.load(self.source, mmap_mode="r") if isinstance(self.source, Path) else self.source
+
+
+def block_of(field: Field, file: str) -> Block:
+    values = np.minimum(field.values, LARGEST).astype("float16")
+    column = field.values if field.levels is None else np.fmax.reduce(field.values, axis=1)
+    wet = np.where(np.isnan(column).all((1, 2)), -1, (column >= WET).sum((1, 2)))
+    levels = None if field.levels is None else tuple(map(float, field.levels))
+    return Block(file, values, field.times, wet, field.grid, levels)
+
+
+def stored_blocks(
+    path: Path, options: dict[str, Any], prepare: Prepare | None = None, variant: str = ""
+) -> list[Block]:
+    """A file's blocks from the cache, which is renewed when the file, `options` or `variant` change."""
+    parts = sorted(path.rglob("*")) if path.is_dir() else [path]
+    stamps = [(part.stat().st_size, part.stat().st_mtime_ns) for part in parts]
+    key = hashlib.sha256(repr((str(path.resolve()), stamps, options, variant)).encode())
+    index = cache_dir() / "frames" / f"{key.hexdigest()[:32]}.json"
+    if not index.exists():
+        _decode(open_rain(path, **options), index, prepare)
+    return [
+        Block(
+            str(path),
+            index.with_suffix(f".{number}.npy"),
+            np.array(entry["times"], "datetime64[ns]"),
+            np.array(entry["wet"]),
+            Grid.from_json(entry["grid"]),
+            entry["levels"] and tuple(entry["levels"]),
+        )
+        for number, entry in enumerate(json.loads(index.read_text()))
+    ]
+
+
+def _decode(rain: xr.DataArray, index: Path, prepare: Prepare | None) -> None:
+    require_space(index.parent, 2 * rain.size, "The cache of decoded frames (PRECIP_CACHE)")
+    frames = rain.sizes["time"]
+    entries = []
+    for number, times in enumerate(
+        np.array_split(np.arange(frames), min(rain.size // VALUES_AT_ONCE + 1, frames))
+    ):
+        part = rain.isel(time=slice(times[0], times[-1] + 1))
+        block = block_of(to_field(prepare(part) if prepare else part), "")
+        with replacing(index.with_suffix(f".{number}.npy")) as partial:
+            np.save(partial, block.values)
+        entries.append(
+            {
+                "times": block.times.astype("int64").tolist(),
+                "wet": block.wet.tolist(),
+                "grid": block.grid.to_json(),
+                "levels": block.levels,
+            }
+        )
+    with replacing(index) as partial:
+        partial.write_text(json.dumps(entries))

@@ -1,0 +1,88 @@
+"""Pieces of networks that more than one system uses, each in the fast form for its device."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+
+
+def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """softmax(Q K^T / sqrt(d)) V on [batch, token, head, d], fused by cuDNN where that applies."""
+    depth = query.shape[-1]
+    fused = (
+        jax.default_backend() == "gpu"
+        and query.dtype == jnp.bfloat16
+        and depth <= 128
+        and depth % 8 == 0
+        and query.shape[1] % 2 == key.shape[1] % 2 == 0
+    )
+    return jax.nn.dot_product_attention(
+        query, key, value, implementation="cudnn" if fused else "xla"
+    )
+
+
+def sinusoids(position: jax.Array, width: int, period: float = 10_000.0) -> jax.Array:
+    """[..., width] sines and cosines of `position`, at angular frequencies from 1 to 1 / period."""
+    frequencies = period ** -np.linspace(0, 1, width // 2, endpoint=False, dtype="float32")
+    angles = jnp.asarray(position, jnp.float32)[..., None] * frequencies
+    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], -1)
+
+
+def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Correlates each channel of [batch, *space, channel] with its own kernel [*taps, channel].
+
+    There are two or three space axes, odd numbers of taps, and zeros outside.
+    """
+    form = depthwise_by_slices if jax.default_backend() == "cpu" else depthwise_by_planes
+    return form(x, kernel.astype(x.dtype))
+
+
+def depthwise_by_slices(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A sum of shifted slices, which XLA fuses into one pass. Its CPU convolution is far slower."""
+    taps, space = kernel.shape[:-1], x.shape[1:-1]
+    padded = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in taps), (0, 0)])
+    total = jnp.zeros_like(x)
+    for tap in itertools.product(*map(range, taps)):
+        window = tuple(slice(start, start + n) for start, n in zip(tap, space, strict=True))
+        total += padded[:, *window] * kernel[tap]
+    return total
+
+
+def depthwise_by_planes(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """One 2D convolution per tap in time: accelerators have tuned kernels for 2D only."""
+    if kernel.ndim == 3:
+        return jax.lax.conv_general_dilated(
+            x,
+            kernel[:, :, None],
+            window_strides=(1, 1),
+            padding="SAME",
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=x.shape[-1],
+        )
+    frames, reach = x.shape[1], len(kernel) // 2
+    planes = rearrange(x, "b t h w c -> (b t) h w c")
+    total = jnp.zeros_like(x)
+    for tap in range(len(kernel)):
+        filtered = depthwise_by_planes(planes, kernel[tap]).reshape(x.shape)
+        padded = jnp.pad(filtered, [(0, 0), (reach, reach), (0, 0), (0, 0), (0, 0)])
+        total += padded[:, tap : tap + frames]
+    return total
+
+
+def to_patches(x: jax.Array, size: int) -> jax.Array:
+    """Moves each size x size block of [..., height, width, channel] into the channels."""
+    return rearrange(x, "... (h i) (w j) c -> ... h w (i j c)", i=size, j=size)
+
+
+def from_patches(x: jax.Array, size: int) -> jax.Array:
+    """Pixel shuffle: the inverse of `to_patches`."""
+    return rearrange(x, "... h w (i j c) -> ... (h i) (w j) c", i=size, j=size)
+
+
+def masked_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """Each example's mean over `mask`; 0 where the mask is empty. `values` must hold no NaN."""
+    mask = jnp.broadcast_to(mask, values.shape)
+    axes = tuple(range(1, values.ndim))
+    return jnp.sum(values * mask, axes) / jnp.maximum(jnp.sum(mask, axes), 1)

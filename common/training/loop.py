@@ -1,0 +1,150 @@
+"""The loop that trains every stage. It knows no model."""
+
+import contextlib
+import math
+import time
+from collections import Counter
+from pathlib import Path
+
+import jax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from tensorboardX import SummaryWriter
+from tqdm.auto import tqdm
+
+from precip_common.errors import InputError, TrainingError
+from precip_common.training.checkpoints import Checkpoints, Progress
+from precip_common.training.feed import batches
+from precip_common.training.stage import Params
+from precip_common.training.step import State, Steps, Terms
+
+LOG_EVERY = 10
+
+
+def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[str, float]:
+    """Trains until the last step or an early stop, from the checkpoint in `folder` if there is one.
+
+    Data and noise depend only on the seed and the step, so a resumed run equals an unbroken one.
+    Returns how the steps of this call went, or nothing if there were none.
+    """
+    stage, settings = steps.stage, steps.stage.settings
+    checkpoints = Checkpoints(folder)
+    state, progress = checkpoints.resume(steps.abstract_state)
+    if state is not None and _finished(progress, steps):
+        return {}
+    with contextlib.closing(_Log(steps, folder / "logs", progress.step)) as log:
+        if state is None:
+            state = steps.state(_first_params(steps, warm_start))
+            if warm_start is not None:  # the best weights are then never worse than these
+                progress = _checkpoint(steps, state, progress, 0, checkpoints, log)
+        first, waiting, began = progress.step, 0.0, time.perf_counter()
+        span = first * settings.batch, settings.steps * settings.batch
+        feed = batches(stage.train_data, *span, settings, steps.mesh)
+        unread: list[tuple[int, Terms]] = []
+        for step in range(first + 1, settings.steps + 1):
+            asked = time.perf_counter()
+            batch = next(feed)
+            waiting += time.perf_counter() - asked
+            state, terms = steps.train(state, batch)
+            unread.append((step, terms))
+            due = step % settings.validate_every == 0 or step == settings.steps
+            # Terms are read one step late, which keeps the device busy, but all before a save.
+            while len(unread) > (0 if due else 1):
+                log.train(*unread.pop(0))
+            if due:
+                progress = _checkpoint(steps, state, progress, step, checkpoints, log)
+                if _finished(progress, steps):
+                    break
+    seconds = time.perf_counter() - began
+    return {
+        "step": progress.step,
+        "best_validation": progress.best,
+        "seconds": seconds,
+        "input_wait_share": waiting / seconds,
+    }
+
+
+def validate(steps: Steps, params: Params) -> dict[str, float]:
+    """Each term's mean over the validation examples, every one counted once."""
+    stage = steps.stage
+    count = min(len(stage.validation_data), stage.settings.validation_examples)
+    totals: Counter[str] = Counter()
+    feed = batches(stage.validation_data, 0, count, stage.settings, steps.mesh)
+    for index, batch in enumerate(feed):
+        totals.update(jax.tree.map(float, steps.validate(params, batch, index)))
+    return {name: total / count for name, total in totals.items()}
+
+
+def _finished(progress: Progress, steps: Steps) -> bool:
+    settings = steps.stage.settings
+    return progress.step >= settings.steps or 0 < settings.patience <= progress.stale
+
+
+def _first_params(steps: Steps, warm_start: Params | None) -> Params:
+    """Fresh weights, except for those that the warm start has."""
+    given, wanted = flatten_dict(warm_start or {}), flatten_dict(steps.param_shapes)
+    for path, value in given.items():
+        if path not in wanted or wanted[path].shape != value.shape:
+            raise InputError(f"init_from's {'/'.join(path)} does not fit this architecture.")
+    fresh = {} if given.keys() == wanted.keys() else flatten_dict(steps.init())
+    return unflatten_dict(fresh | given)
+
+
+def _checkpoint(
+    steps: Steps, state: State, before: Progress, step: int, store: Checkpoints, log: "_Log"
+) -> Progress:
+    terms = validate(steps, state["average"])
+    log.validation(step, terms)
+    value = terms[steps.stage.monitor]
+    improved = value < before.best
+    progress = Progress(step, min(value, before.best), 0 if improved else before.stale + 1)
+    store.save(state, progress, steps.stage.keep(state["average"]) if improved else None)
+    return progress
+
+
+class _Log:
+    """The progress bar and the TensorBoard file, on the first host; a check for NaN on all."""
+
+    def __init__(self, steps: Steps, folder: Path, step: int) -> None:
+        self.stage = steps.stage
+        first_host = jax.process_index() == 0
+        self.writer = SummaryWriter(str(folder), purge_step=step + 1, write_to_disk=first_host)
+        self.bar = tqdm(
+            desc=self.stage.name,
+            total=self.stage.settings.steps,
+            initial=step,
+            mininterval=1,
+            disable=not first_host,
+        )
+        self.shown: dict[str, float] = {}
+
+    def train(self, step: int, terms: Terms) -> None:
+        values = jax.tree.map(float, terms)
+        self._require_finite(step, values)
+        if step % LOG_EVERY == 0:
+            self._write("train", step, values)
+        self.shown["loss"] = values["loss"]
+        self.bar.set_postfix(self.shown, refresh=False)
+        self.bar.update()
+
+    def validation(self, step: int, values: dict[str, float]) -> None:
+        self._require_finite(step, values)
+        self._write("validation", step, values)
+        self.shown["validation"] = values[self.stage.monitor]
+        self.bar.set_postfix(self.shown)
+
+    def _write(self, split: str, step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self.writer.add_scalar(f"{split}/{name}", value, step)
+
+    def _require_finite(self, step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            if not math.isfinite(value):
+                raise TrainingError(
+                    f"The {self.stage.name} stage's {name} is {value} at step {step}. The last "
+                    f"good checkpoint is kept; lower train.{self.stage.name}.learning_rate and "
+                    "run again to resume from it."
+                )
+
+    def close(self) -> None:
+        self.bar.close()
+        self.writer.close()

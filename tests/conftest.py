@@ -1,0 +1,81 @@
+import dataclasses
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# Tests run small arrays a few times, so compiling quickly matters more than running quickly.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+import pytest
+
+
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="precip-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["PRECIP_CACHE"] = cache.name
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("PRECIP_TEST_DATA"):
+        pytest.skip("PRECIP_TEST_DATA names no folder of real radar files")
+    return Path(os.environ["PRECIP_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs `python -m PACKAGE.main ARGS` in this process and gives its exit status."""
+    from precip_common.cli import run
+
+    def call(package, *args):
+        return run(importlib.import_module(f"{package}.main").SYSTEM, [str(arg) for arg in args])
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def check_stage():
+    """Checks a stage on many devices, with a batch of 3 that four devices must pad.
+
+    Four devices give one device's loss and gradient, their compiled step gathers nothing, and the
+    step lowers for TPUs and for CUDA in bfloat16, without cuDNN on the TPU.
+    """
+    import jax
+    import numpy as np
+
+    from precip_common.training.devices import make_mesh
+    from precip_common.training.feed import batches
+    from precip_common.training.step import Steps
+
+    def check(stage):
+        stage = dataclasses.replace(stage, settings=dataclasses.replace(stage.settings, batch=3))
+        rng, results = np.random.default_rng(0), []
+        params = None
+        for count in (1, 4):
+            steps = Steps(stage, make_mesh(count))
+            # Random weights, since a zero-initialised head would hide the rest of the network.
+            params = params or jax.tree.map(
+                lambda a: rng.normal(0, 0.1, a.shape).astype(a.dtype), steps.param_shapes
+            )
+            state = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), steps.abstract_state)
+            state = jax.device_put(state | {"params": params}, steps.shardings)
+            batch = next(batches(stage.train_data, 0, 3, stage.settings, steps.mesh))
+            compiled = steps.train.lower(state, batch).compile()
+            assert "all-gather" not in compiled.as_text()
+            results.append(jax.tree.map(float, compiled(state, batch)[1]))
+        assert results[0]["gradient_norm"] > 0
+        assert results[1] == pytest.approx(results[0], rel=1e-3, abs=1e-6)
+        for platform in ("tpu", "cuda"):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(jax, "default_backend", lambda: "tpu")  # the forms without cuDNN
+                train = Steps(stage, make_mesh(4)).train
+                exported = jax.export.export(train, platforms=[platform])(
+                    steps.abstract_state, batch
+                )
+            assert exported.platforms == (platform,)
+            assert "cudnn" not in exported.mlir_module()
+
+    return check
