@@ -1,0 +1,166 @@
+"""Radar pictures: panels of frames, and animations. Arrays are north-up; NaN is grey."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+from PIL import Image
+
+from precip_common.files import replacing
+from precip_common.settings import require_choice
+
+DPI = 100
+INK, RULE, MISSING = "#1d2733", "#9aa5b1", "#d0d4d9"
+_RAIN = (0.1, 0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
+_LEVELS = {
+    "mm h-1": _RAIN,
+    "mm": _RAIN,
+    "dBZ": tuple(range(5, 70, 5)),
+    "VIL": (16, 31, 59, 74, 100, 133, 160, 181, 219, 255),  # SEVIR's digital scale
+    "probability": (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1),
+}
+
+
+def plain(text: object) -> str:
+    """Text that matplotlib draws as it is, with no mathematics between dollar signs."""
+    return str(text).replace("$", r"\$")
+
+
+def unit_label(units: str) -> str:
+    return units.replace("mm h-1", "mm/h")
+
+
+def rain_colours(units: str) -> tuple[Colormap, BoundaryNorm]:
+    """Stepped colours for "mm h-1", "mm", "dBZ", "VIL" (0 to 255) or "probability".
+
+    The colours are cmweather's HomeyerRainbow, made for readers with colour-vision deficiency.
+    Values below the first level are white.
+    """
+    import cmweather  # registers its colour maps with matplotlib, so not when this module loads
+
+    require_choice("units", units, tuple(_LEVELS))
+    levels = _LEVELS[units]
+    steps = cmweather.cm_colorblind.HomeyerRainbow(np.linspace(0.04, 1, len(levels)))
+    colours = ListedColormap(steps[:-1]).with_extremes(under="white", over=steps[-1], bad=MISSING)
+    return colours, BoundaryNorm(levels, len(levels) - 1)
+
+
+def panels(rows: Mapping[str, np.ndarray], titles: Sequence[str], units: str = "mm h-1") -> Figure:
+    """One row of frames (time, y, x) for each name, one column for each title.
+
+    Rows may differ in resolution: all are drawn over the first one's area. A shorter row leaves
+    its last cells empty.
+    """
+    return _sheet(rows, titles, units)[0]
+
+
+def png(figure: Figure) -> bytes:
+    """The figure as a PNG file's content."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()
+
+
+def save(figure: Figure, path: str | Path) -> None:
+    """Writes the whole picture or nothing, in the format that the suffix names."""
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=DPI)
+
+
+def animate(
+    frames: Mapping[str, np.ndarray], titles: Sequence[str], path: str | Path, units: str = "mm h-1"
+) -> None:
+    """A looping GIF of the sequences (time, y, x) side by side, with one title for each time.
+
+    Only the frames and the title are drawn anew at each time. A sequence that ends early is grey
+    from there on.
+    """
+    first = np.asarray(next(iter(frames.values())))[0]
+    figure, images = _sheet({"": [first] * len(frames)}, list(frames), units, heading=0.3)
+    title = Text(0.5, 1 - 0.2 / figure.get_figheight(), ha="center", va="center", size=12)
+    figure.add_artist(title).set(color=INK, weight="bold")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    background, renderer = canvas.copy_from_bbox(figure.bbox), canvas.get_renderer()
+    colours = ScalarMappable(*rain_colours(units)[::-1])
+    pictures: list[Image.Image] = []
+    for time, text in enumerate(titles):
+        canvas.restore_region(background)
+        for image, sequence in zip(images, frames.values(), strict=True):
+            frame = sequence[time] if time < len(sequence) else np.full((1, 1), np.nan)
+            image.set_data(_paint(frame, colours))
+            image.draw(renderer)
+        title.set_text(plain(text))
+        title.draw(renderer)
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        pictures.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
+    with replacing(path) as partial:
+        pictures[0].save(
+            partial,
+            "GIF",
+            save_all=True,
+            append_images=pictures[1:],
+            duration=[300] * (len(pictures) - 1) + [1200],
+            loop=0,
+        )
+
+
+def _paint(frame: np.ndarray, colours: ScalarMappable) -> np.ndarray:
+    """RGBA bytes of a frame, thinned to about what a panel can show."""
+    stride = -(-max(np.shape(frame)) // 1024)
+    return colours.to_rgba(np.ma.masked_invalid(np.asarray(frame)[::stride, ::stride]), bytes=True)
+
+
+def _sheet(
+    rows: Mapping[str, np.ndarray | list[np.ndarray]],
+    titles: Sequence[str],
+    units: str,
+    heading: float = 0.0,
+) -> tuple[Figure, list[AxesImage]]:
+    """Lays frames out in inches on a single Axes, which draws far faster than one Axes each."""
+    columns = max(len(frames) for frames in rows.values())
+    shape = np.shape(next(iter(rows.values()))[0])
+    aspect = float(np.clip(shape[0] / shape[1], 1 / 8, 8))
+    width = float(np.clip(11 / columns, 1.3, 4.4)) / max(aspect, 1) ** 0.5
+    height, gap, top, bottom = width * aspect, 0.08, 0.36 + heading, 0.75
+    left = 0.4 if any(rows) else gap
+    size = max(left + columns * (width + gap), 5.0), top + len(rows) * (height + gap) + bottom
+    figure = Figure(size, DPI)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    colours = ScalarMappable(*rain_colours(units)[::-1])
+    images = []
+    for row, (name, frames) in enumerate(rows.items()):
+        y = top + row * (height + gap)
+        axes.text(left - 0.16, y + height / 2, plain(name), rotation=90, ha="center", va="center")
+        for column, frame in enumerate(frames):
+            x = left + column * (width + gap)
+            extent = x, x + width, y + height, y
+            painted = _paint(frame, colours)
+            images.append(
+                axes.imshow(painted, extent=extent, aspect="auto", interpolation="nearest")
+            )
+            edge = 0.01  # outside the frame, so that an animation does not draw over it
+            corner, sides = (x - edge, y - edge), (width + 2 * edge, height + 2 * edge)
+            axes.add_artist(Rectangle(corner, *sides, fill=False, edgecolor=RULE, linewidth=0.6))
+    for column, title in enumerate(titles):
+        axes.text(left + column * (width + gap) + width / 2, top - 0.09, plain(title), ha="center")
+    for text in axes.texts:
+        text.set_color(INK)
+    axes.set(xlim=(0, size[0]), ylim=(size[1], 0))
+    bar = min(size[0] - 0.8, 6.0) / size[0]
+    scale = figure.add_axes(((1 - bar) / 2, 0.5 / size[1], bar, 0.12 / size[1]))
+    figure.colorbar(
+        colours, scale, orientation="horizontal", extend="both", ticks=_LEVELS[units], format="%g"
+    )
+    scale.tick_params(labelsize=8, length=2, colors=INK)
+    scale.set_xlabel(unit_label(units), size=9, labelpad=2, color=INK)
+    return figure, images
