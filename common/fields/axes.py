@@ -68,7 +68,8 @@ def _as_slice(key: slice | np.ndarray | None) -> slice | np.ndarray:
 def role_of(name: Hashable, variable: xr.Variable | None = None) -> str | None:
     """A coordinate's role by its CF attributes, else by its name."""
     attrs = {} if variable is None else variable.attrs
-    if REFERENCE_TIME in (name, str(attrs.get("standard_name"))):
+    is_dimension = variable is not None and variable.dims == (name,)
+    if REFERENCE_TIME in (name, str(attrs.get("standard_name"))) and not is_dimension:
         return None
     if variable is not None and _holds_dates(variable):
         return "time"

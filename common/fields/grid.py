@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,10 +76,11 @@ class Grid:
         names = {role: str(dim) for role, dim in axes.dims.items() if role != "member"}
         order = tuple(names) if "time" in names else ("time", *names)
         layout = Layout(names, order, tuple(flipped), attrs, mapping_name)
-        return cls(centres["y"], centres["x"], (spacing["y"], spacing["x"]), mapping, layout)
+        grid = cls(centres["y"], centres["x"], (spacing["y"], spacing["x"]), mapping, layout)
+        return _on_the_ground(grid) if projection.is_mercator(mapping) else grid
 
     @classmethod
-    def local(cls, shape: tuple[int, ...], spacing_m: float | tuple[float, float]) -> "Grid":
+    def local(cls, shape: Sequence[int], spacing_m: float | tuple[float, float]) -> "Grid":
         """A grid in metres with no projection, whose south-west corner is the origin."""
         dy, dx = map(float, np.broadcast_to(spacing_m, 2))
         y, x = (np.arange(shape[0])[::-1] + 0.5) * dy, (np.arange(shape[1]) + 0.5) * dx
@@ -143,6 +144,11 @@ class Grid:
         spacing = self.spacing[0] * ratio, self.spacing[1] * ratio
         return dataclasses.replace(self, y=y, x=x, spacing=spacing)
 
+    def plain(self, *, keep_directions: bool = False) -> "Grid":
+        """The same grid, labelling as (time, z, y, x) with the mapping `crs`, and north-up."""
+        flipped = self.layout.flipped if keep_directions else ()
+        return dataclasses.replace(self, layout=Layout(flipped=flipped, attrs=self.layout.attrs))
+
     def label(
         self,
         values: np.ndarray,
@@ -205,6 +211,14 @@ def level_scale(attrs: Mapping[Any, Any]) -> float:
     if units.lower() not in _METRES:
         raise InputError(f"The levels are in {units!r}. Give them as heights in m or km.")
     return _METRES[units.lower()]
+
+
+def _on_the_ground(grid: Grid) -> Grid:
+    """Mercator's metres are too long by 1.6 at 52 degrees; other projections err by a few %."""
+    assert grid.crs is not None
+    proj, (y, x) = pyproj.Proj(grid.crs), grid.projected()
+    scale = proj.get_factors(*proj(x.mean(), y.mean(), inverse=True)).parallel_scale
+    return dataclasses.replace(grid, spacing=(grid.spacing[0] / scale, grid.spacing[1] / scale))
 
 
 def _kept(attrs: Mapping[Any, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Arrays that xarray reads on demand, without dask."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class _OnDemand(BackendArray):
 
     def _select(self, key: Sequence[Any]) -> np.ndarray:
         single = tuple(axis for axis, k in enumerate(key) if isinstance(k, int | np.integer))
-        keys = [np.array([k]) if axis in single else k for axis, k in enumerate(key)]
+        keys = [slice(k, k + 1) if axis in single else k for axis, k in enumerate(key)]
         shape = [len(np.arange(size)[k]) for size, k in zip(self.shape, keys, strict=True)]
         check_load(shape)
         if 0 in shape:
@@ -39,7 +39,7 @@ class _OnDemand(BackendArray):
 def on_demand(
     sizes: Mapping[str, int],
     read: Callable[[Keys], np.ndarray],
-    attrs: Mapping[Hashable, Any] | None = None,
+    attrs: Mapping[Any, Any] | None = None,
     *,
     cache: bool = False,
 ) -> xr.Variable:

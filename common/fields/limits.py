@@ -8,6 +8,7 @@ from precip_common.errors import InputError
 MAX_CELLS = 100_000_000  # in one map: four times a 3500 x 7000 continental composite
 MAX_LENGTH = 10_000_000  # along any axis: 95 years of 5-minute frames
 MAX_VALUES = 2**31  # in memory at once: 8 GiB of float32
+MAX_UNPACKED = 2**31  # bytes in a gzip or bzip2 file, which is unpacked in memory
 
 
 def check_map(height: int, width: int) -> None:

@@ -14,7 +14,7 @@ Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _COMPANIONS = re.compile(
     r"(readme|licen[cs]e|md5sums|sha\d+sums)[^.]*|thumbs\.db|.*~|.*\.("
     r"md|rst|txt|pdf|html?|json|xml|csv|ya?ml|toml|ini|log|py|sh|ipynb|png|jpe?g|svg|mp4|"
-    r"md5|sha\d+|idx|prj|tfw|ovr|tmp|part|partial|crdownload|lock|bak)",
+    r"md5|sha\d+|idx|prj|tfw|ovr|tmp|part|partial|crdownload|lock|bak)|(?!aqc).*\.gif",
     re.IGNORECASE,
 )
 

@@ -1,12 +1,20 @@
 """`open_rain`: radar files of any supported format as one labelled array."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import xarray as xr
 
+from precip_common.errors import InputError
+from precip_common.fields.grid import Grid
+from precip_common.fields.limits import check_load
 from precip_common.fields.listing import Source, list_files
-from precip_common.fields.readers import cf
-from precip_common.fields.readers.base import Options
+from precip_common.fields.readers import identify, polar
+from precip_common.fields.readers.base import Options, naming
+from precip_common.fields.readers.unstated import complete
 from precip_common.fields.series import Series
-from precip_common.fields.stack import Part, naming, stack, version_of
+from precip_common.fields.stack import Part, stack, version_of
+from precip_common.fields.units import parse_units
 
 
 def open_rain(
@@ -15,20 +23,60 @@ def open_rain(
     units: str | None = None,
     time_step: float | None = None,
     pixel_size: float | None = None,
-    zr: tuple[float, float] | None = None,
+    zr: Sequence[float] | None = None,
     variable: str | None = None,
     native: bool = False,
+    levels: Sequence[float] | None = None,
+    radius: float | None = None,
+    grid: Grid | None = None,
 ) -> xr.DataArray:
-    """Opens a path, folder, glob or list as ([member,] time, [z,] y, x), in mm/h or dBZ."""
-    options = Options(units or None, time_step or None, pixel_size or None, variable or None)
-    parts = []
+    """Opens radar files as ([member,] time, [z,] y, x), in order of time.
+
+    Rates and accumulations come in mm/h, with 0 for dry. Reflectivity stays in dBZ, with -32 for
+    no echo. NaN is not observed. y and x keep the first file's directions. Values are read when
+    they are used, so the files may hold more than memory does.
+
+    Args:
+        source: a path, folder or glob, or a list of those.
+        units: those of the values, in place of what the files say.
+        time_step: minutes between frames, or in an accumulation, where the files do not say.
+        pixel_size: metres, where the files do not say; for polar volumes 1000 by default.
+        zr: (a, b) of Z = a R^b for later conversions; by default the files', else (200, 1.6).
+        variable: the variable or ODIM quantity to read, where there is a choice.
+        native: leave values in their own units, whatever those are.
+        levels: for polar volumes, metres above the lowest antenna; 500 to 8000 by default.
+        radius: for polar volumes, how many metres the grid reaches beyond each radar; by default
+            its range, up to 192 km.
+        grid: for polar volumes, the grid to fill, in place of `pixel_size` and `radius`.
+
+    Raises:
+        InputError: naming the file, here or when a damaged part of it is first read.
+    """
+    options = Options(
+        units or None, time_step or None, pixel_size or None, variable or None, levels, radius, grid
+    )
+    if units and not native:
+        parse_units(units)
+    if zr is not None and len(zr) != 2:
+        raise InputError(f"zr is the pair (a, b) of Z = a R^b, such as (200, 1.6), not {zr}.")
+
+    def part(path: Path, array: xr.DataArray, version: tuple[int, int] | None) -> Part:
+        if zr is not None:
+            array.attrs["zr_a"], array.attrs["zr_b"] = zr
+        series = Series.of(array, native=native)
+        check_load(list((series.sizes | {"time": 1, "member": 1}).values()))
+        return Part(path, series, version)
+
+    parts, versions = [], {}
+    scans: list[polar.Scan] = []
     for path in list_files(source):
         with naming(path):
-            array = cf.read(path, options)
-            if units:
-                array.attrs["units"] = units
-            if zr:
-                array.attrs["zr_a"], array.attrs["zr_b"] = zr
-            series = Series.of(array, native=native)
-            parts.append(Part(path, series, array.close, version_of(path)))
+            versions[path], reader = version_of(path), identify(path)
+            if isinstance(reader, str):
+                scans.append(polar.describe(path, reader, scans))
+            else:
+                array = complete(reader(path, options), path, options)
+                parts.append(part(path, array, versions[path]))
+    if scans:
+        parts += [part(path, array, versions[path]) for path, array in polar.read(scans, options)]
     return stack(parts, 60 * time_step if time_step else None)

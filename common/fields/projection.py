@@ -62,8 +62,8 @@ def mapping_from_text(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     for key in _TEXT_KEYS:
         if isinstance(attrs.get(key), str | pyproj.CRS):
             try:
-                return to_mapping(attrs[key])
-            except pyproj.exceptions.CRSError:
+                return to_mapping(in_metres(str(attrs[key])))
+            except (pyproj.exceptions.CRSError, ValueError):
                 continue  # free text, such as "unknown"
     return {}
 
@@ -74,6 +74,24 @@ def to_mapping(crs: str | pyproj.CRS) -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about parameters that only the WKT keeps
         return plain(pyproj.CRS(crs).to_cf())
+
+
+def in_metres(text: str) -> str:
+    """Mends a PROJ string that lacks a `+`, or counts in kilometres, as KNMI's do."""
+    if "proj=" not in text:
+        return text
+    terms = dict(term.lstrip("+").partition("=")[::2] for term in text.split())
+    if float(terms.get("a", terms.get("R", np.inf))) < 10_000:
+        lengths = {"a", "b", "R", "x_0", "y_0"} & terms.keys()
+        terms |= {key: f"{1000 * float(terms[key]):.3f}" for key in lengths}
+    if "units" in terms:
+        terms["units"] = "m"
+    return " ".join(f"+{key}={value}".rstrip("=") for key, value in terms.items())
+
+
+def is_mercator(mapping: Mapping[str, Any]) -> bool:
+    name = mapping.get("grid_mapping_name")
+    return name == "mercator" or (not name and "Pseudo" in mapping.get("crs_wkt", ""))
 
 
 def to_crs(mapping: Mapping[str, Any]) -> pyproj.CRS:

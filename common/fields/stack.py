@@ -1,10 +1,8 @@
 """Many files as one array along time, read on demand."""
 
-import contextlib
 import dataclasses
 import functools
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,28 +15,10 @@ from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.field import FLAGS
 from precip_common.fields.grid import Grid
 from precip_common.fields.lazy import Keys, on_demand
+from precip_common.fields.readers.base import naming
 from precip_common.fields.series import Series
 from precip_common.fields.times import snap, unique_frames
 from precip_common.fields.units import DBZ, RATE, rate_scale, zr_of
-
-_LOCKS = [threading.Lock() for _ in range(64)]  # outside the parts, which stay picklable
-
-
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Puts the file's name on any failure. Decoders raise all kinds of errors on damaged bytes."""
-    try:
-        yield
-    except InputError as error:
-        if str(path) in str(error):
-            raise
-        raise InputError(f"{path}: {error}") from error
-    except Exception as error:
-        reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        raise InputError(
-            f"{path} cannot be read; it may be truncated, damaged or not radar data ({reason}). "
-            "Replace it or leave it out."
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -47,18 +27,13 @@ class Part:
 
     path: Path
     series: Series
-    close: Callable[[], None] | None
     version: tuple[int, int] | None
 
     def read(self, keys: Keys, step: float | None, rho_hv: bool = False) -> np.ndarray | None:
-        with _LOCKS[hash(self.path) % len(_LOCKS)], naming(self.path):
+        with naming(self.path):
             if self.version != version_of(self.path):
                 raise InputError("It has changed since it was opened. Open it again.")
-            try:
-                return self.series.read_rho_hv(keys) if rho_hv else self.series.read(keys, step)
-            finally:
-                if self.close:
-                    self.close()
+            return self.series.read_rho_hv(keys) if rho_hv else self.series.read(keys, step)
 
 
 def version_of(path: Path) -> tuple[int, int] | None:
@@ -88,6 +63,8 @@ class _Stack:
         for owner in np.unique(owners):
             where = np.flatnonzero(owners == owner)
             part = self.parts[owner].read(north_up | {"time": frames[where]}, self.step, rho_hv)
+            if part is not None and part.shape == values.shape and not flipped:
+                return part
             before = (slice(None),) * list(sizes).index("time")
             target[(*before, where)] = np.nan if part is None else part
         return values
@@ -115,7 +92,7 @@ def stack(parts: Sequence[Part], stated_step: float | None) -> xr.DataArray:
     )
     frames = dataclasses.replace(everything, owners=owners[kept], frames=everything.frames[kept])
     sizes = first.sizes | {"time": len(kept)}
-    if step is None and first.periods is not None:
+    if step is None and first.periods is not None and not stated_step:
         step = float(first.periods[0])
     frame = _frame(first, times[kept])
     attrs = _attrs(first, step or stated_step) | frame.attrs
@@ -132,13 +109,10 @@ def stack(parts: Sequence[Part], stated_step: float | None) -> xr.DataArray:
 
 def _frame(series: Series, times: np.ndarray) -> xr.DataArray:
     """The coordinates under their standard names, around values that take no memory."""
-    layout = dataclasses.replace(
-        series.grid.layout, names={}, order=("time", "z", "y", "x"), mapping_name="crs"
-    )
     axes = {"member": series.members, "time": times, "z": series.levels}
     leading = {role: values for role, values in axes.items() if values is not None}
     shape = (*map(len, leading.values()), *series.grid.shape)
-    grid = dataclasses.replace(series.grid, layout=layout)
+    grid = series.grid.plain(keep_directions=True)
     return grid.label(np.broadcast_to(np.float32(0), shape), leading)
 
 
@@ -171,6 +145,12 @@ def _check_alike(first: Part, other: Part) -> None:
         difference = f"grid, or its place ({describe_grid(one.grid)}; {describe_grid(two.grid)})"
     elif one.unit and two.unit and one.unit.is_dbz != two.unit.is_dbz:
         difference = "quantity (reflectivity and rain)"
+    elif (
+        one.periods is not None
+        and two.periods is not None
+        and not 0.5 < one.periods[0] / two.periods[0] < 2
+    ):
+        difference = f"periods ({one.periods[0] / 60:g} and {two.periods[0] / 60:g} minutes)"
     elif not np.array_equal(np.asarray(one.levels), np.asarray(two.levels)):
         difference = "levels"
     elif not np.array_equal(np.asarray(one.members), np.asarray(two.members)):

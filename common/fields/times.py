@@ -10,6 +10,8 @@ from precip_common.errors import InputError
 
 _SECOND = np.timedelta64(1_000_000_000, "ns")
 _SAME = 20.0  # seconds; stamps this close are one time
+_NEAR = 25.0  # seconds from a whole minute, for stamps with no regular step to go by
+_MAX_COPIES = 100
 _JITTER = 30.0  # seconds that a stamp may lie from its nominal time, at most a tenth of a step
 _SPREAD = 0.4  # of a step; scans that alternate between 4 and 6 minutes stay within it
 
@@ -64,7 +66,7 @@ def snap(times: np.ndarray) -> tuple[np.ndarray, float | None, bool]:
         nominal, step = fit
     else:
         minutes = np.round(stamps / 60) * 60
-        nominal = np.where(np.abs(minutes - stamps) <= _SAME, minutes, np.round(stamps))
+        nominal = np.where(np.abs(minutes - stamps) <= _NEAR, minutes, np.round(stamps))
     snapped = (np.datetime64(0, "ns") + duration(nominal))[position]
     if len(stamps) < 2:
         return snapped, None, True
@@ -109,6 +111,8 @@ def unique_frames(
 ) -> np.ndarray:
     """Indices that sort `times`, less identical duplicates. Conflicting ones are refused."""
     unique, kept, position = np.unique(times, return_index=True, return_inverse=True)
+    if len(unique) < len(times) and (copies := np.bincount(position).max()) > _MAX_COPIES:
+        raise InputError(f"{copies} frames have the same time. Give each frame its own.")
     for index in np.setdiff1d(np.arange(len(times)), kept) if len(unique) < len(times) else ():
         first = kept[position[index]]
         if not np.array_equal(read(first), read(index), equal_nan=True):

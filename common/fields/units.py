@@ -19,6 +19,7 @@ MAX_RATE = 3000.0  # mm/h; above the heaviest minute of rain on record
 MAX_DBZ = 95.0
 
 _DRY_DBZ = -30.0  # the floors that writers use for "no echo" lie between -32.5 and -30
+_DRY_DBR = -10.001  # pysteps puts dry pixels below 0.1 mm/h, usually at -15 dBR
 _ROUNDING = -0.05  # mm/h; regridding and packing leave dry pixels this far below zero
 _RAIN_CODES = np.array([999, 999.9, 9999, 9999.9], np.float32)
 _DBZ_CODES = np.array([-99, -99.9, -128, -327.68], np.float32)
@@ -44,6 +45,7 @@ class Unit:
     is_dbz: bool = False
     depth: float = 1.0
     period: float | None = None
+    decibels: bool = False  # 10 log10 of the amount
 
     @property
     def is_accumulation(self) -> bool:
@@ -63,6 +65,8 @@ def parse_units(text: str | None) -> Unit:
     plain = re.sub(r"[\s_*^·()\[\]{}$]|(?<!\d)\.|\.(?!\d)", "", plain)
     if plain in ("dbz", "dbze", "dbzh"):
         return Unit(is_dbz=True)
+    if plain == "dbr":
+        return Unit(period=3600.0, decibels=True)
     for depth_name, depth in _DEPTHS.items():
         if re.fullmatch(f"(?:{depth_name})(?:/(?:time)?step)?", plain):
             return Unit(depth=depth)
@@ -107,6 +111,9 @@ def normalise(values: np.ndarray, unit: Unit, step: float | None) -> None:
     """
     if not values.size:
         return
+    if unit.decibels:
+        with np.errstate(over="ignore"):
+            values[...] = 10 ** (values / 10) * (values >= _DRY_DBR)
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     if unit.is_dbz:
         if high > MAX_DBZ:

@@ -1,7 +1,26 @@
-"""What all readers share."""
+"""What all readers share. A reader returns a DataArray whose values are read on demand."""
 
+import bz2
+import contextlib
+import functools
+import gzip
+import importlib
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from precip_common.errors import InputError
+from precip_common.fields import projection
+from precip_common.fields.grid import Grid
+from precip_common.fields.lazy import Keys, on_demand, select
+from precip_common.fields.limits import MAX_UNPACKED, check_map
+from precip_common.fields.series import PERIOD
 
 
 @dataclass(frozen=True)
@@ -12,8 +31,116 @@ class Options:
     time_step: float | None = None
     pixel_size: float | None = None
     variable: str | None = None
+    levels: Sequence[float] | None = None
+    radius: float | None = None
+    grid: Grid | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("time_step", "pixel_size", "radius"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < np.inf:
+                raise InputError(f"{name} must be a positive number, not {value}.")
 
 
-def head(path: Path) -> bytes:
+class FileError(InputError):
+    """An error whose message names its file."""
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Puts the file's name on any failure. Decoders raise all kinds of errors on damaged bytes."""
+    try:
+        yield
+    except (FileError, MemoryError):
+        raise
+    except InputError as error:
+        raise FileError(f"{path}: {error}") from error
+    except Exception as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        raise FileError(
+            f"{path} cannot be read; it may be truncated, damaged or not radar data ({reason}). "
+            "Replace it or leave it out."
+        ) from error
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional reader, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This format needs {module}. Install it with `pip install {module}`, "
+            f'or with `pip install ".[{extra}]"` in the clone.'
+        ) from error
+
+
+def _unpacker(path: Path) -> Callable[..., Any] | None:
     with path.open("rb") as file:
-        return file.read(1024)
+        magic = file.read(3)
+    return {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}.get(magic)
+
+
+def head(path: Path, size: int = 4096) -> bytes:
+    """The first bytes, through gzip or bzip2 if need be."""
+    with (_unpacker(path) or open)(path, "rb") as file:
+        return file.read(size)
+
+
+def contents(path: Path) -> bytes:
+    """All bytes, through gzip or bzip2 if need be."""
+    buffer = io.BytesIO()
+    with (_unpacker(path) or open)(path, "rb") as file:
+        while block := file.read(2**24):
+            if buffer.tell() + len(block) > MAX_UNPACKED:
+                raise InputError(
+                    f"It is too large to unpack in memory: the limit is {MAX_UNPACKED:,} bytes. "
+                    "Unpack it first."
+                )
+            buffer.write(block)
+    return buffer.getvalue()
+
+
+def seekable(path: Path) -> Path | io.BytesIO:
+    """What to hand a library: the path, or the unpacked bytes of a compressed file."""
+    return io.BytesIO(contents(path)) if _unpacker(path) else path
+
+
+def centres(
+    shape: tuple[int, int], north: float, west: float, dy: float, dx: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """(y, x) of a grid whose first cell's outer corner is (north, west)."""
+    check_map(*shape)
+    return north - dy * (np.arange(shape[0]) + 0.5), west + dx * (np.arange(shape[1]) + 0.5)
+
+
+def placed(y: np.ndarray, x: np.ndarray, crs: str | None) -> dict[str, Any]:
+    """Coordinates for cell centres that are in the units of `crs`, or else in metres."""
+    mapping = projection.to_mapping(crs) if crs else {}
+    attrs = {} if mapping else {"units": "m"}
+    coords = {"y": ("y", y, attrs), "x": ("x", x, attrs)}
+    return coords | ({"crs": ((), 0, mapping)} if mapping else {})
+
+
+def composite(
+    decode: Callable[[], np.ndarray],
+    coords: Mapping[str, Any],
+    time: Any,
+    attrs: Mapping[str, Any],
+    period: float | None = None,
+) -> xr.DataArray:
+    """One frame, which `decode` gives whole. `period` is an accumulation's length in seconds."""
+    sizes = {dim: len(coords[dim][1]) for dim in ("z", "y", "x") if dim in coords}
+    coords = {**coords, "time": np.datetime64(time, "ns")} | ({PERIOD: period} if period else {})
+    values = on_demand(sizes, functools.partial(_select, decode), attrs)
+    return xr.DataArray(values, xr.Coordinates(coords, indexes={}))
+
+
+def _select(decode: Callable[[], np.ndarray], keys: Keys) -> np.ndarray:
+    return select(decode(), keys).astype(np.float32, copy=False)
+
+
+def attribute(value: Any) -> Any:
+    """An HDF5 attribute as a number or text. Writers wrap single values in arrays, or do not."""
+    if np.size(value) == 1:
+        value = np.asarray(value).item()
+    return value.decode(errors="replace").strip("\0 ") if isinstance(value, bytes) else value
