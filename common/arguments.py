@@ -77,7 +77,7 @@ def _parser(system: System) -> argparse.ArgumentParser:
         f"python -m {system.package}.main",
         usage="%(prog)s --config=configs/NAME.py[:tiny] [--mode=MODE] [--config.a.b=VALUE] ...",
         description=f"configs: {_configs(system)}\n"
-        "  NAME.py:tiny trains in about a minute; --config.a.b=VALUE changes one setting\n\nmodes:\n"
+        "  NAME.py:tiny trains in about a minute; --config.a.b=VALUE sets one field\n\nmodes:\n"
         + "\n".join(f"  {mode:9} {text}" for mode, text in MODES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

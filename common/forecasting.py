@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from precip_common.cli import Request
-from precip_common.datasets.archive import open_archive
 from precip_common.errors import InputError
 from precip_common.fields import to_field
 from precip_common.settings import DataSettings
@@ -116,6 +115,8 @@ def evaluation_cases(
     """
     frames = history + steps
     if not request.input and (data.path or data.synthetic):
+        from precip_common.datasets.archive import open_archive  # grain is slow to import
+
         archive = open_archive(data, frames)
         return archive.cases("test", frames, count, size), archive.test_data
     return input_cases(request, history, steps, count), ", ".join(request.input or ["the sample"])

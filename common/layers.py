@@ -1,7 +1,8 @@
 """Pieces of networks that more than one system uses, each in the fast form for its device."""
 
-import itertools
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +24,12 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     )
 
 
+def dense(x: jax.Array, width: int, **options: Any) -> jax.Array:
+    """`nn.Dense` in x's precision, on x as a matrix: that halves the gradient's time on a CPU."""
+    flat = nn.Dense(width, dtype=x.dtype, **options)(x.reshape(-1, x.shape[-1]))
+    return flat.reshape(*x.shape[:-1], width)
+
+
 def sinusoids(position: jax.Array, width: int, period: float = 10_000.0) -> jax.Array:
     """[..., width] sines and cosines of `position`, at angular frequencies from 1 to 1 / period."""
     frequencies = period ** -np.linspace(0, 1, width // 2, endpoint=False, dtype="float32")
@@ -39,15 +46,38 @@ def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return form(x, kernel.astype(x.dtype))
 
 
+@jax.custom_vjp
 def depthwise_by_slices(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """A sum of shifted slices, which XLA fuses into one pass. Its CPU convolution is far slower."""
-    taps, space = kernel.shape[:-1], x.shape[1:-1]
-    padded = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in taps), (0, 0)])
-    total = jnp.zeros_like(x)
-    for tap in itertools.product(*map(range, taps)):
-        window = tuple(slice(start, start + n) for start, n in zip(tap, space, strict=True))
+    padded, total = _pad_for(x, kernel), jnp.zeros_like(x)
+    for tap in np.ndindex(kernel.shape[:-1]):
+        window = (slice(start, start + n) for start, n in zip(tap, x.shape[1:-1], strict=True))
         total += padded[:, *window] * kernel[tap]
     return total
+
+
+def _pad_for(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in kernel.shape[:-1]), (0, 0)])
+
+
+def _slices_gradient(
+    inputs: tuple[jax.Array, jax.Array], grad: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The automatic gradient stores a padded copy per tap, and takes twice as long as this."""
+    x, kernel = inputs
+    padded, taps = _pad_for(x, kernel), np.array(list(np.ndindex(kernel.shape[:-1])))
+
+    def at(tap: jax.Array) -> jax.Array:
+        window = jax.lax.dynamic_slice(padded, (0, *tap, 0), x.shape)
+        return (window * grad).reshape(len(x), -1, x.shape[-1]).sum(1)
+
+    mirrored = jnp.flip(kernel, range(kernel.ndim - 1))
+    return depthwise_by_slices(grad, mirrored), jax.lax.map(at, taps).sum(1).reshape(kernel.shape)
+
+
+depthwise_by_slices.defvjp(
+    lambda x, kernel: (depthwise_by_slices(x, kernel), (x, kernel)), _slices_gradient
+)
 
 
 def depthwise_by_planes(x: jax.Array, kernel: jax.Array) -> jax.Array:

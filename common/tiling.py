@@ -1,4 +1,4 @@
-"""Large grids and ensembles in pieces: overlapping tiles, shared noise, and work on every device."""
+"""Large grids and ensembles in pieces: overlapping tiles, shared noise, work on every device."""
 
 import collections
 import itertools

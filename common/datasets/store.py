@@ -1,5 +1,6 @@
-"""Radar files as memory maps, decoded once, so that a window is cheap and an archive of any size."""
+"""Radar files decoded once into memory maps, so that windows are cheap and archives any size."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable
@@ -24,7 +25,7 @@ class Block:
     """Frames from one file: rain in mm/h, float16 [time, [z,] y, x], with row 0 north."""
 
     file: str
-    source: Path | np.ndarray  # a path is mapped at each read: an archive has too many to keep open
+    source: Path | np.ndarray
     times: np.ndarray
     wet: np.ndarray  # each frame's wet pixels, or -1 if nothing was observed
     grid: Grid
@@ -32,7 +33,12 @@ class Block:
 
     @property
     def values(self) -> np.ndarray:
-        return np.load(self.source, mmap_mode="r") if isinstance(self.source, Path) else self.source
+        return mapped(self.source) if isinstance(self.source, Path) else self.source
+
+
+@functools.lru_cache(128)  # an archive has more files than a process may keep open
+def mapped(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def block_of(field: Field, file: str) -> Block:
@@ -46,7 +52,7 @@ def block_of(field: Field, file: str) -> Block:
 def stored_blocks(
     path: Path, options: dict[str, Any], prepare: Prepare | None = None, variant: str = ""
 ) -> list[Block]:
-    """A file's blocks from the cache, which is renewed when the file, `options` or `variant` change."""
+    """A file's blocks from the cache, renewed when the file, `options` or `variant` change."""
     parts = sorted(path.rglob("*")) if path.is_dir() else [path]
     stamps = [(part.stat().st_size, part.stat().st_mtime_ns) for part in parts]
     key = hashlib.sha256(repr((str(path.resolve()), stamps, options, variant)).encode())

@@ -74,4 +74,4 @@ def read_best(folder: Path) -> Params | None:
     as_numpy = jax.tree.map(
         lambda _: ocp.RestoreArgs(restore_type=np.ndarray), reader.metadata(path).tree
     )
-    return reader.restore(path, ocp.args.PyTreeRestore(restore_args=as_numpy))
+    return reader.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))

@@ -1,4 +1,4 @@
-"""Examples to sharded batches. The step is the position, so a run resumes on any number of hosts."""
+"""Examples to sharded batches. The step is the position, so a run resumes on any host count."""
 
 from collections.abc import Iterator
 

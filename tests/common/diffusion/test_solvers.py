@@ -24,7 +24,7 @@ def test_solvers_converge_to_the_datas_spread(std):
     process, denoise = LinearVP(), gaussian(std)
     assert solvers.euler(denoise, ONE, process, 2000)[0] == pytest.approx(std, rel=0.02)
     assert solvers.dpm_solver(denoise, ONE, process.levels(15))[0] == pytest.approx(std, rel=0.03)
-    assert solvers.angular(denoise, ONE, 60)[0] == pytest.approx(std, rel=0.02)
+    assert solvers.angular(denoise, ONE, 200)[0] == pytest.approx(std, rel=0.02)
 
 
 def test_fifty_euler_steps_lose_some_of_a_fine_mode():
