@@ -1,0 +1,129 @@
+"""The test report: the model beside its autoencoder, persistence and the classical nowcasts."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import jax
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from fadiff_jax.data import open_source
+from fadiff_jax.predictor import Nowcaster
+from motion3d_jax.flow import estimate_flow
+from precip_common import forecasting
+from precip_common.advection import extrapolate
+from precip_common.cli import Request
+from precip_common.fields import recent
+from precip_common.forecasting import Method, north_up
+from precip_common.tiling import member_noise
+from precip_common.verification import Scores, baselines, figures, lpips
+from precip_common.verification.report import score_table, write_report
+
+FSS_SCALES = (4, 16)  # pixels
+RAIN_RANGE = (0.0, 50.0)  # mm/h, for PSNR and SSIM
+
+
+def evaluate(model: Nowcaster, request: Request) -> None:
+    settings, record = model.settings, model.weights.record
+    history = settings.model.history
+    steps = settings.model.leads if request.steps is None else request.steps
+    members = settings.evaluation.members if request.members is None else request.members
+    cases, origin = _cases(model, request, steps)
+    backbone = settings.evaluation.lpips
+    new_scores = functools.partial(
+        Scores,
+        record["thresholds"],
+        data_range=tuple(record["value_range"] or RAIN_RANGE),
+        pools=(4, 16),
+        image=True,
+        lpips=lpips.load(None if backbone == "hub" else backbone) if backbone else None,
+        spectra=model.quantity == "rain",
+        fss_scales=FSS_SCALES,
+    )
+    ceiling = Scores(record["thresholds"])
+
+    def reconstructed(cases: Iterable[xr.DataArray]) -> Iterator[xr.DataArray]:
+        for case in cases:
+            future = north_up(case, model.quantity)[history:]
+            ceiling.add(model.reconstruct(future)[None], future)
+            yield case
+
+    def nowcast(past: xr.DataArray) -> np.ndarray:
+        return north_up(
+            model.predict(past, steps, members, request.seed)[model.name], model.quantity
+        )
+
+    methods = {"FADiff": nowcast} | _rivals(model, steps, members)
+    scores, rows, titles = forecasting.score_methods(
+        methods, reconstructed(cases), history, new_scores, model.quantity
+    )
+    csi = zip(record["thresholds"], ceiling.result()["pooled"]["csi"], strict=True)
+    report = write_report(
+        request.output,
+        title=f"FADiff: {settings.name}",
+        facts={
+            "Test data": origin,
+            "Trained on": "synthetic storms"
+            if record["synthetic"]
+            else f"{len(record['data']['train'])} file(s) of real radar",
+            "Protocol": f"{history} frames in and {steps} out; {members} member(s); an event is "
+            "a value at or above the threshold; unobserved pixels are left out",
+            "Sampler": f"{settings.sampler.solver}, {settings.sampler.calls} network calls",
+            "Weights": f"{model.weights.source} ({model.weights.identity['model_checksum']})",
+        },
+        scores=scores,
+        figures={
+            "The wettest case; an ensemble shows its first member": figures.panels(
+                rows, titles, model.units
+            )
+        },
+        tables={
+            "The autoencoder's reconstruction of the observed frames": [
+                {f"threshold ({model.units})": threshold, "CSI": value} for threshold, value in csi
+            ]
+        },
+        units=model.units,
+    )
+    print(f"Scores on {origin}\n{score_table(scores)}\nWrote {report}")
+
+
+def _cases(model: Nowcaster, request: Request, steps: int) -> tuple[Iterable[xr.DataArray], str]:
+    settings, history = model.settings, model.settings.model.history
+    if request.input or settings.data.dataset == "radar":
+        sizes = settings.evaluation.cases, settings.evaluation.size
+        return forecasting.evaluation_cases(request, settings.data, history, steps, *sizes)
+    source = open_source(replace(settings, model=replace(settings.model, leads=steps)))
+    return source.test_cases(), source.test_data
+
+
+def _rivals(model: Nowcaster, steps: int, members: int) -> dict[str, Method]:
+    """Forecasts of rain that need no training. The slow ones need `evaluation.peers`."""
+    if model.quantity != "rain":
+        return {}
+
+    def advected(past: xr.DataArray, count: int = 0) -> np.ndarray:
+        frames = north_up(past)
+        flow = np.asarray(estimate_flow(frames))
+        flows = [flow + _smooth_noise(k, flow.shape) for k in range(count)] or [flow]
+        return np.array(jax.device_get([extrapolate(frames[-1], f, steps) for f in flows]))
+
+    def steps_ensemble(past: xr.DataArray) -> np.ndarray:
+        field = recent(past, 2)
+        scales = {"spacing": float(np.mean(field.grid.spacing)), "step": field.step or 0.0}
+        return baselines.steps_ensemble(north_up(past), steps, members, **scales)
+
+    rivals: dict[str, Method] = {"extrapolation": advected}
+    if members > 1:
+        rivals["perturbed flows"] = functools.partial(advected, count=members)
+    if model.settings.evaluation.peers and baselines.available():
+        rivals["S-PROG"] = lambda past: baselines.sprog(north_up(past), steps)
+        rivals["STEPS"] = steps_ensemble
+    return rivals
+
+
+def _smooth_noise(member: int, shape: tuple[int, ...]) -> np.ndarray:
+    """A flow whose speed is about a pixel per step, and which varies over about 64 pixels."""
+    coarse = member_noise(0, member, (2, shape[1] // 64 + 2, shape[2] // 64 + 2)) / np.sqrt(2)
+    return ndimage.zoom(coarse, np.divide(shape, coarse.shape), order=1).astype("float32")

@@ -1,0 +1,96 @@
+"""Our addition: a Gaussian first guess of the future latents, which diffusion then corrects.
+
+The denoiser works on (latent - mean) / spread, under noise that is correlated like a forecast's
+error and moves with the rain. With a denoiser that outputs zero, the members are this Gaussian.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fadiff_jax.guidance import ACTIVITY, SCALES, gaussian_rows
+from fadiff_jax.settings import CHANNELS
+from precip_common.advection import pixel_points
+from precip_common.layers import dense
+
+WIDTH = 64
+NOISE_SCALES = (0.6, 1.4, 3.0, 7.0)  # latent cells; they mix into channel 0, the cell's mean
+NOISE_MEMORY = (0.7, 0.88, 0.96, 0.99, 0.5, 0.5, 0.5)  # per step; the last three are white
+NOISE_FIELDS = len(NOISE_MEMORY)
+LEAST_SPREAD = 0.02
+
+
+class Guess(NamedTuple):
+    """All are [batch, lead, y, x, any] on the latent grid."""
+
+    mean: jax.Array
+    spread: jax.Array
+    colour: jax.Array  # the weights of the noise's scales, of length 1
+    detail: jax.Array  # the gain of the advected frame's finest octave
+
+    def noise(self, fields: jax.Array) -> jax.Array:
+        """Latent noise of unit variance from `noise_fields`."""
+        smooth, white = jnp.split(fields, [len(NOISE_SCALES)], -1)
+        return jnp.concatenate([(smooth * self.colour).sum(-1, keepdims=True), white], -1)
+
+
+class FirstGuess(nn.Module):
+    """A perceptron on each cell's guidance. It runs once per forecast, not per member or call."""
+
+    @nn.compact
+    def __call__(self, advected: jax.Array, features: jax.Array, latent_scale: float) -> Guess:
+        """From the advected frame's latents and `guidance.guide`'s features."""
+        advected /= latent_scale
+        x = jnp.concatenate([advected[..., :1], features], -1)
+        x = nn.gelu(dense(x, WIDTH))
+        x += nn.gelu(dense(x, WIDTH))
+
+        sizes = [1 + len(SCALES), 1, 1, CHANNELS, len(NOISE_SCALES), 1]
+        heads = dense(x, sum(sizes), kernel_init=nn.initializers.zeros)
+        blend, growth, memory, spread, colour, detail = jnp.split(heads, np.cumsum(sizes)[:-1], -1)
+
+        # The mean is a blend of blurs plus growth. Both it and the spread vanish far from rain.
+        blurs = jnp.concatenate([advected[..., :1], features[..., : len(SCALES)]], -1)
+        activity = features[..., ACTIVITY, None]
+        size = activity / jnp.sqrt(activity + 0.05) / 2
+        blend = nn.softmax(blend - np.arange(sizes[0]) / 2)
+        level = (blend * blurs).sum(-1, keepdims=True) + size * growth
+        mean = jnp.concatenate([level, advected[..., 1:] * nn.sigmoid(memory - 1)], -1)
+        spread = size * nn.softplus(spread) + LEAST_SPREAD * jnp.tanh(40 * size)
+        colour = jnp.exp(nn.log_softmax(colour) / 2)
+        return Guess(mean * latent_scale, spread * latent_scale, colour, 0.7 + detail)
+
+
+def noise_fields(white: jax.Array, shift: jax.Array) -> jax.Array:
+    """Unit-variance fields at several scales that persist over the leads and move with the rain.
+
+    Args:
+        white: [lead, y, x, NOISE_FIELDS] standard normal values.
+        shift: [lead, y, x, 2], from each cell to its departure point.
+    """
+    leads, height, width, _ = white.shape
+    fields = list(jnp.moveaxis(white, -1, 0))
+    for index, sigma in enumerate(NOISE_SCALES):
+        rows, columns = (gaussian_rows(size, sigma) for size in (height, width))
+        rows, columns = (m / jnp.linalg.norm(m, axis=1, keepdims=True) for m in (rows, columns))
+        fields[index] = rows @ fields[index] @ columns.T
+    for index, memory in enumerate(NOISE_MEMORY):
+        fields[index] = jnp.tensordot(_persistence(leads, memory), fields[index], 1)
+    points = jnp.round(pixel_points((height, width)) + jnp.moveaxis(shift, -1, 1)).astype(int)
+    row, column = _mirror(points[:, 0], height), _mirror(points[:, 1], width)
+    return jnp.stack(fields, -1)[jnp.arange(leads)[:, None, None], row, column]
+
+
+def _persistence(leads: int, memory: float) -> np.ndarray:
+    """The Cholesky factor of the correlation between leads: a random walk that forgets."""
+    lead = np.arange(1, leads + 1)
+    early, late = np.minimum.outer(lead, lead), np.maximum.outer(lead, lead)
+    return np.linalg.cholesky(np.sqrt(early / late) * memory ** (late - early)).astype("float32")
+
+
+def _mirror(index: jax.Array, size: int) -> jax.Array:
+    index %= 2 * size
+    return jnp.minimum(index, 2 * size - 1 - index)

@@ -1,0 +1,125 @@
+"""Our addition: what the past frames say about each lead, carried there by the rain's motion.
+
+Nothing here is learned, so training computes it once per window. Maps are on the latent grid and
+in `Scaling`'s units, and distances are in latent cells.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.ndimage import map_coordinates
+
+from fadiff_jax.autoencoder import block_means, enlarge
+from fadiff_jax.settings import FACTOR
+from precip_common import advection
+
+SCALES = (1, 2, 4, 8, 16)  # the first features are the latest frame, blurred by each of these
+ACTIVITY = len(SCALES)  # the index of the feature that says how much rain is near
+FEATURES = 30
+REACH = 4  # standard deviations at which a Gaussian is cut, so that far from rain all is zero
+
+
+def gaussian_rows(size: int, sigma: float) -> jax.Array:
+    distance = (jnp.arange(size)[:, None] - jnp.arange(size)) / sigma
+    return jnp.where(jnp.abs(distance) <= REACH, jnp.exp(-(distance**2) / 2), 0)
+
+
+def blur(maps: jax.Array, weights: jax.Array, sigma: float) -> jax.Array:
+    """The weighted Gaussian mean of [..., y, x], which also extends a map where weights are 0."""
+    rows, columns = (gaussian_rows(size, sigma) / (2.5066 * sigma) for size in maps.shape[-2:])
+    return (rows @ (maps * weights) @ columns) / (rows @ weights @ columns + 1e-3)
+
+
+def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Array]:
+    """Guidance from scaled frames [time, y, x], NaN where unknown, and a flow in pixels per step.
+
+    Returns:
+        advected: [lead, y, x], the latest frame carried along; dry where nothing is known.
+        detail: [lead, y, x], its finest octave, which the autoencoder cannot hold.
+        features: [lead, y / 4, x / 4, FEATURES].
+        shift: [lead, y / 4, x / 4, 2], from each cell to its departure point.
+    """
+    cells = _cells(jnp.nan_to_num(history))
+    known = _cells(jnp.isfinite(history).astype(jnp.float32))
+    cells, flow = cells / jnp.maximum(known, 1e-6), _cells(flow) / FACTOR
+    latest, here = jnp.nan_to_num(history[-1]), advection.pixel_points(cells.shape[1:])
+    detail = latest - enlarge(block_means(latest[..., None], 2), 2)[..., 0]
+    moving = jnp.stack([*_levels(latest, cells[-1], known[-1]), *_changes(cells, known, flow)])
+    mean = (cells * known).sum(0) / jnp.maximum(known.sum(0), 1e-6)
+    fixed = [blur(mean, known[-1], 2), blur(cells[-1], known[-1], 2), blur(mean, known[-1], 8)]
+    limits = np.array(cells.shape[1:], "float32")[:, None, None] - 1
+
+    def at_lead(points: jax.Array, lead: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+        points = advection.step_back(flow, points)
+        shift = jnp.moveaxis(points - here, 0, -1)
+        outside = jnp.linalg.norm(points - jnp.clip(points, 0, limits), axis=0)
+        carried = jax.vmap(lambda m: map_coordinates(m, list(points), 1, "nearest"), 0, -1)(moving)
+        local = [
+            map_coordinates(known[-1], list(points), 1),
+            jnp.log1p(outside),
+            jnp.log1p(jnp.linalg.norm(shift, axis=-1)),
+            jnp.full_like(outside, jnp.log(lead / 4)),
+            *fixed,
+        ]
+        fine = jnp.moveaxis(FACTOR * enlarge(shift, method="linear"), -1, 0)
+        fine = list(fine + advection.pixel_points(latest.shape))
+        return points, {
+            "advected": map_coordinates(latest, fine, 1),
+            "detail": map_coordinates(detail, fine, 0, "mirror"),  # bilinear would smooth it away
+            "features": jnp.concatenate([carried, jnp.stack(local, -1)], -1),
+            "shift": shift,
+        }
+
+    return jax.lax.scan(at_lead, here, jnp.arange(1.0, leads + 1))[1]
+
+
+def _cells(frames: jax.Array) -> jax.Array:
+    return block_means(frames[..., None])[..., 0]
+
+
+def _levels(latest: jax.Array, cells: jax.Array, known: jax.Array) -> list[jax.Array]:
+    """How much it rains nearby, how widely, and how rough the rain is."""
+    means = [blur(cells, known, sigma) for sigma in SCALES]
+    power, wet = _cells(latest**2), _cells((latest > 0.3).astype(jnp.float32))
+    strength = [jnp.sqrt(blur(power, known, sigma)) for sigma in (1.5, 4, 12)]
+    rough = _cells((latest - enlarge(block_means(latest[..., None], 2), 2)[..., 0]) ** 2)
+    bands = jnp.stack([rough, (cells - means[0]) ** 2, (means[0] - means[2]) ** 2])
+    texture = jnp.sqrt(blur(bands, known, 12)) / (strength[2] + 0.02)
+    return [
+        *means,
+        sum(strength) / 3,
+        *strength[:2],
+        *(blur(wet, known, sigma) for sigma in (1.5, 6)),
+        *(texture * np.array([8, 6, 4], "float32")[:, None, None]),
+        *(blur(known, jnp.ones_like(known), sigma) for sigma in (2, 6)),
+    ]
+
+
+def _changes(cells: jax.Array, known: jax.Array, flow: jax.Array) -> list[jax.Array]:
+    """Trends along the motion, and how fast the rain loses its pattern there.
+
+    Each is a weighted mean over the earlier frames that exist, so a missing frame is just absent.
+    """
+    ages = np.arange(1, len(cells), dtype="float32")[:, None, None]
+    points = advection.departures(flow, len(ages))
+    earlier, seen = jax.vmap(advection.warp_masked)(
+        jnp.where(known > 0.5, cells, jnp.nan)[-2::-1], points
+    )
+    change, seen = cells[-1] - earlier, seen * known[-1]
+
+    def over_ages(values: jax.Array, weights: np.ndarray, sigma: float) -> jax.Array:
+        total = (seen * weights / weights.sum()).sum(0)
+        mean = (values * seen * weights / weights.sum()).sum(0) / jnp.maximum(total, 1e-6)
+        return blur(mean, jnp.sqrt(total), sigma)
+
+    young, old = np.exp(-ages), ages
+    power = jnp.sqrt(blur(cells[-1] ** 2, known[-1], 12)) + 0.02
+    broad = blur(change, seen, 2)
+    return [
+        *(6 * over_ages(change / ages, young, sigma) for sigma in (1, 3)),
+        *(12 * over_ages(change / ages, old, sigma) for sigma in (1.5, 6)),
+        4 * jnp.sqrt(over_ages(change**2 / ages, young + 0.1, 2)),
+        3 * jnp.sqrt(over_ages(change**2 / ages, young, 12)) / power,
+        5 * jnp.sqrt(over_ages(change**2 / ages, old, 12)) / power,
+        8 * jnp.sqrt(over_ages(broad**2 / ages, old, 12)) / power,
+    ]

@@ -1,0 +1,193 @@
+"""Labelled frames in, a labelled ensemble out: for any grid, length and number of members."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from fadiff_jax import guidance
+from fadiff_jax.first_guess import noise_fields
+from fadiff_jax.model import FADiff, Params
+from fadiff_jax.scaling import Scaling
+from fadiff_jax.settings import FACTOR, Settings
+from precip_common import tiling
+from precip_common.errors import InputError
+from precip_common.fields import Field, output_dataset, recent
+from precip_common.settings import from_config
+from precip_common.training.weights import Weights
+
+TRACE = 0.02  # mm/h; less is below what a radar sees, and is written as dry
+QUANTITIES = {"mm h-1": "rain", "dBZ": "dbz"}  # `to_field`'s names; all else is "native"
+
+
+@dataclass(frozen=True)
+class Start:
+    """What the members of one run of the network share. Dry tiles are left out."""
+
+    tiles: list[tiling.Tile]
+    conditions: list[Any]
+    shift: np.ndarray | None  # the motion that the noise follows
+    shape: tuple[int, int]  # in latent cells
+
+
+class Nowcaster:
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self.settings = weights, from_config(Settings, weights.config)
+        self.name, self.units = weights.record["quantity"], weights.record["units"]
+        self.quantity = QUANTITIES.get(self.units, "native")
+        value_range = weights.record["value_range"]
+        scaling = Scaling(value_range and tuple(value_range))
+        self.model = FADiff(self.settings.model, scaling, weights.constants["latent_scale"])
+        self.dry = value_range[0] if value_range else 0.0
+        stages = weights.params
+        self.params = stages["autoencoder"] | stages["denoiser"] | stages.get("calibration", {})
+        self._flow, self._prepare = jax.jit(self.model.flow), jax.jit(self.model.prepare)
+        self._condition, self._sample = jax.jit(self._condition_tile), jax.jit(self._sample_tile)
+        self._noise = jax.jit(noise_fields)
+
+    def predict(
+        self, rain: xr.DataArray, steps: int = 12, members: int = 8, seed: int = 0
+    ) -> xr.Dataset:
+        """An ensemble (member, time, y, x) that follows the latest frames of `rain`.
+
+        It is NaN where the latest frame saw nothing. A volume counts as its column maximum.
+        Member k depends on `seed` and k alone.
+        """
+        field = self._read(rain, steps, members, seed)
+        values = np.empty((members, steps, *field.grid.shape), "float32")
+        for index, member in enumerate(self._members(field, steps, members, seed)):
+            values[index] = member
+        return self._label(field, values, 0, seed)
+
+    def stream(
+        self, rain: xr.DataArray, steps: int = 12, members: int = 8, seed: int = 0
+    ) -> Iterator[xr.Dataset]:
+        """`predict`, one member at a time, for `write_members`."""
+        field = self._read(rain, steps, members, seed)
+        return (
+            self._label(field, member[None], index, seed)
+            for index, member in enumerate(self._members(field, steps, members, seed))
+        )
+
+    def _read(self, rain: xr.DataArray, steps: int, members: int, seed: int) -> Field:
+        tiling.require_count("steps", steps)
+        tiling.require_count("members", members)
+        tiling.require_count("seed", seed, least=0)
+        if self.quantity == "native" and rain.attrs.get("units") != self.units:
+            raise InputError(
+                f"This model forecasts {self.units}, and the input's units are "
+                f"{rain.attrs.get('units')!r}. Give it {self.units}, or use a model of rain."
+            )
+        history = self.settings.model.history
+        field = recent(rain, history, least=min(history, 2), quantity=self.quantity)
+        field.attrs.update(self.weights.check_range(field.grid.spacing, field.step))
+        return field
+
+    def _label(self, field: Field, values: np.ndarray, first: int, seed: int) -> xr.Dataset:
+        leading = {
+            "member": first + np.arange(len(values)),
+            "time": field.lead_times(values.shape[1]),
+        }
+        forecast = field.grid.label(values, leading, {"units": self.units})
+        sampler = self.settings.sampler
+        about = {"seed": str(seed), "sampler": f"{sampler.solver}, {sampler.calls} calls"}
+        return output_dataset({self.name: forecast}, field, model=self.weights.identity | about)
+
+    def _members(self, field: Field, steps: int, members: int, seed: int) -> Iterator[np.ndarray]:
+        """[lead, y, x] each. Past the trained length, a member goes on from its own last frames."""
+        settings, (height, width) = self.settings.model, field.grid.shape
+        frames = field.values if field.levels is None else np.fmax.reduce(field.values, axis=1)
+        shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
+        history = np.full((settings.history, *shape), np.nan, "float32")
+        history[-len(frames) :, :height, :width] = frames
+        unknown, flow = np.isnan(history[-1]), self._flow(history)
+        first = self._run(self._start(history, flow), range(members), seed, 0, unknown)
+        for member, frames in enumerate(first):
+            while len(frames) < steps:
+                latest = np.concatenate([history, frames[-settings.history :]])[-settings.history :]
+                (more,) = self._run(self._start(latest, flow), [member], seed, len(frames), unknown)
+                frames = np.concatenate([frames, more])
+            yield frames[:steps, :height, :width]
+
+    def _start(self, history: np.ndarray, flow: jax.Array) -> Start:
+        prepared = jax.device_get(self._prepare(history, flow))
+        sampler, align = self.settings.sampler, self.settings.model.multiple // FACTOR
+        shape = history.shape[1] // FACTOR, history.shape[2] // FACTOR
+        size, overlap = (
+            tiling.round_up(n // FACTOR, align) for n in (sampler.tile, sampler.overlap)
+        )
+        tiles, parts = [], []
+        for tile in tiling.tiles(shape, size, overlap, align):
+            part = {
+                name: tile.cut(x, FACTOR) if x.ndim == 3 else x[:, tile.rows, tile.columns]
+                for name, x in prepared.items()
+            }
+            if "features" in part:
+                wet = part["features"][..., guidance.ACTIVITY].any()
+            else:
+                wet = (part["past"] > self.model.scaling.dry).any()
+            if wet:
+                tiles.append(tile)
+                parts.append(part)
+        conditions = list(tiling.on_devices(self._condition, self.params, parts))
+        return Start(tiles, conditions, prepared.get("shift"), shape)
+
+    def _run(
+        self, start: Start, members: Iterable[int], seed: int, lead: int, unknown: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """One run of the network for each member, with its tiles blended."""
+        leads = self.settings.model.leads
+
+        def jobs() -> Iterator[Any]:
+            for member in members if start.tiles else ():
+                shape = leads, *start.shape, self.model.noise_channels
+                noise = tiling.member_noise(seed, member, shape, stream=lead)
+                if start.shift is not None:
+                    noise = np.asarray(self._noise(noise, start.shift))
+                for tile, condition in zip(start.tiles, start.conditions, strict=True):
+                    yield condition, noise[None, :, tile.rows, tile.columns]
+
+        results = tiling.on_devices(self._sample, self.params, jobs())
+        for _ in members:
+            total = np.zeros((leads, *unknown.shape), "float32")
+            for tile, excess in zip(
+                start.tiles, itertools.islice(results, len(start.tiles)), strict=True
+            ):
+                tile.add(total, excess, FACTOR)
+            total += np.where(unknown, np.float32("nan"), np.float32(self.dry))
+            yield total
+
+    def _condition_tile(self, params: Params, prepared: dict[str, jax.Array]) -> Any:
+        given = self.model.condition(params, jax.tree.map(lambda x: x[None], prepared))
+        needed = {name: x for name, x in given.items() if name in ("past", "observed", "detail")}
+        return needed, self.model.guess(params, given)
+
+    def _sample_tile(self, params: Params, job: Any) -> jax.Array:
+        """The excess over the dry value, which blends with the zeros of tiles left out."""
+        (given, guess), noise = job
+        scaled = self.model.sample(params, given, guess, noise, self.settings.sampler)[0]
+        excess = self.model.scaling.expand(scaled) - self.dry
+        return excess * (excess >= TRACE)
+
+    def reconstruct(self, frames: np.ndarray) -> np.ndarray:
+        """[time, y, x] through the autoencoder alone: the most that a latent forecast can keep."""
+        height, width = frames.shape[1:]
+        shape = tuple(tiling.round_up(n, FACTOR) for n in (height, width))
+        coder = self.weights.params["autoencoder"]
+        decoded = tiling.on_devices(self._round_trip, coder, tiling.pad_to(frames, shape))
+        return np.array(list(decoded))[:, :height, :width]
+
+    @functools.cached_property
+    def _round_trip(self) -> Any:
+        model = self.model
+
+        def run(params: Params, frame: jax.Array) -> jax.Array:
+            encoded = model.encode(params, model.scaling.compress(frame))[0]
+            return model.scaling.expand(model.decode(params, encoded))
+
+        return jax.jit(run)

@@ -1,0 +1,175 @@
+"""FADiff's settings. The defaults are the paper's, or our best guess where it is silent."""
+
+from dataclasses import dataclass
+
+from precip_common.errors import InputError
+from precip_common.settings import DataSettings, TrainSettings, require_choice
+
+FACTOR = 4  # pixels along a latent cell's side
+CHANNELS = 4  # values in a latent cell
+
+
+@dataclass(frozen=True)
+class Sevir:
+    resize: str = "bilinear"  # how 384 pixels become 128
+    train_end: str = "2019-01-01"
+    validation_end: str = "2019-06-01"
+    url: str = "https://sevir.s3.amazonaws.com"  # the public bucket, or a mirror
+
+
+@dataclass(frozen=True)
+class Cikm:
+    height: int = 3  # 0.5, 1.5, 2.5 or 3.5 km, in the text files
+
+
+@dataclass(frozen=True)
+class Data(DataSettings):
+    dataset: str = "radar"  # radar (any archive), sevir or cikm
+    windows: int = 2000  # cached as latents for training; 0 takes all of SEVIR or CIKM
+    crop: int = 0  # a step trains on random crops of the windows, this many pixels a side
+    sevir: Sevir = Sevir()
+    cikm: Cikm = Cikm()
+
+    def __post_init__(self) -> None:
+        require_choice("data.dataset", self.dataset, ("radar", "sevir", "cikm"))
+        if self.dataset == "radar" and self.windows < 1:
+            raise InputError("Say how many windows to draw from the archive with data.windows.")
+
+
+@dataclass(frozen=True)
+class Autoencoder:
+    kind: str = "ldm"  # the paper's; or shuffle, which works at the latent's resolution
+    width: int = 128
+    blocks: int = 2  # residual blocks per level
+
+    def __post_init__(self) -> None:
+        require_choice("model.autoencoder.kind", self.kind, ("ldm", "shuffle"))
+
+
+@dataclass(frozen=True)
+class Denoiser:
+    width: int = 512
+    depth: int = 6  # blocks down, and up again; one more lies between
+    heads: int = 8
+    patch: int = 2
+    expansion: int = 4
+    convolution: bool = True  # the ConvNeXt branch; otherwise a transformer's MLP
+    kernel: int = 3
+    frequency: str = "paper"  # none; paper (eq. 8); or spectral, a gate per frequency
+    window: int = 0  # attention spans all frames of this many patches a side; 0 for the whole grid
+    drop_path: float = 0.1  # in the last block
+
+    def __post_init__(self) -> None:
+        require_choice("model.denoiser.frequency", self.frequency, ("none", "paper", "spectral"))
+        if self.width % self.heads or self.width % 4 or self.kernel % 2 == 0:
+            raise InputError(
+                "The denoiser's width must divide by 4 and by its heads, and its kernel be odd."
+            )
+
+    @property
+    def blocks(self) -> int:
+        return 2 * self.depth + 1
+
+
+@dataclass(frozen=True)
+class Model:
+    history: int = 6  # frames given
+    context: int = 6  # the latest of them, whose latents the denoiser attends to
+    leads: int = 6  # frames forecast at once
+    autoencoder: Autoencoder = Autoencoder()
+    denoiser: Denoiser = Denoiser()
+    first_guess: bool = False  # diffuse the departure from a learned first guess
+    motion: bool = False  # the first guess moves with the rain
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.context <= self.history:
+            raise InputError("model.context must be between 1 and model.history.")
+        if self.motion and not self.first_guess:
+            raise InputError("model.motion acts through the first guess: set model.first_guess.")
+        if self.first_guess and (self.autoencoder.kind != "shuffle" or self.history < 2):
+            raise InputError("model.first_guess needs the shuffle autoencoder and a history of 2.")
+
+    @property
+    def multiple(self) -> int:
+        """The number that a tile's sides must divide by."""
+        return FACTOR * self.denoiser.patch * max(self.denoiser.window, 1)
+
+
+@dataclass(frozen=True)
+class Train:
+    autoencoder: TrainSettings = TrainSettings(
+        steps=100_000,
+        batch=16,
+        betas=(0.5, 0.9),
+        clip=0.0,
+        validate_every=2000,
+        validation_examples=512,
+    )
+    denoiser: TrainSettings = TrainSettings(
+        steps=200_000,
+        batch=20,
+        learning_rate=2e-4,
+        warmup=2500,
+        betas=(0.99, 0.99),
+        weight_decay=0.03,
+        average=0.9999,
+        validate_every=2000,
+        validation_examples=1000,
+        patience=10,
+    )
+    calibration: TrainSettings = TrainSettings(steps=0)  # the sampler, on the fair CRPS
+    kl_weight: float = 1e-6
+    adversarial_weight: float = 0.5
+    adversarial_start: float = 0.5  # as a share of the autoencoder's steps
+    discriminator_width: int = 64
+    spectrum_weight: float = 0.3  # in calibration
+
+
+@dataclass(frozen=True)
+class Sampler:
+    solver: str = "euler"  # the paper's; dpm; or angular, for a model with a first guess
+    calls: int = 50
+    tile: int = 128  # the largest side, in pixels
+    overlap: int = 32
+
+    def __post_init__(self) -> None:
+        require_choice("sampler.solver", self.solver, ("euler", "dpm", "angular"))
+        if self.calls < 1:
+            raise InputError(f"sampler.calls must be at least 1, not {self.calls}.")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    cases: int = 0  # 0 scores every test window
+    size: int = 0  # a radar case is cropped to this many pixels a side; 0 keeps the grid
+    members: int = 1
+    peers: bool = False  # add S-PROG and STEPS, where pysteps is installed
+    lpips: str = ""  # "hub", or a folder that holds the VGG16 backbone
+
+
+@dataclass(frozen=True)
+class Settings:
+    system: str = "fadiff_jax"
+    name: str = ""
+    seed: int = 0
+    init_from: str = ""  # "shipped", a run or an export
+    data: Data = Data()
+    model: Model = Model()
+    train: Train = Train()
+    sampler: Sampler = Sampler()
+    evaluation: Evaluation = Evaluation()
+
+    def __post_init__(self) -> None:
+        multiple = self.model.multiple
+        if (
+            self.data.size % multiple
+            or self.data.crop % multiple
+            or self.data.crop > self.data.size
+        ):
+            raise InputError(
+                f"data.size and data.crop, which is no larger, must divide by {multiple}."
+            )
+        if self.train.calibration.steps and not (
+            self.model.first_guess and self.data.dataset == "radar"
+        ):
+            raise InputError("The calibration stage needs model.first_guess and a radar archive.")
