@@ -1,0 +1,29 @@
+"""EdgeGeoDiff at the paper's sizes, with its recipe and its 1500-step sampler.
+
+    python -m edgegeo_jax.main --config=configs/edgegeo.py \
+        --config.data.path=DIR --config.data.terrain_path=FILE
+
+It takes 14,600 steps of the first stage and 500,000 of the U-Net, which the paper ran on one V100.
+The paper reports a PSNR of 52.04 dB and an RMSE of 0.312 mm/h on data that is not public. We have
+not trained this size. docs/downscaling.md lists the ablations.
+"""
+
+from ml_collections import ConfigDict
+
+from edgegeo_jax.settings import Settings
+from precip_common.settings import check_variant, to_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = to_config(Settings())
+
+    if check_variant(variant):
+        config.data.update(synthetic=True, size=32)
+        config.model.chain_steps = 100
+        config.model.unet.update(width=8, multipliers=(1, 1), blocks=1, attention_levels=0)
+        config.model.unet.update(patch=2, geo_width=4, geo_kernels=(3,))
+        short = {"steps": 150, "batch": 8, "learning_rate": 3e-3, "validation_examples": 8}
+        config.train.first.update(short)
+        config.train.diffusion.update(short)
+        config.evaluation.update(cases=2, size=32)
+    return config

@@ -1,0 +1,118 @@
+"""What the command line's modes do."""
+
+import logging
+
+import numpy as np
+import xarray as xr
+
+from edgegeo_jax import evaluation, stages
+from edgegeo_jax.grids import coarsen, repeat
+from edgegeo_jax.model import Model, Scales
+from edgegeo_jax.pairs import Pairs
+from edgegeo_jax.predictor import Downscaler
+from edgegeo_jax.settings import FACTOR, Settings
+from precip_common import open_rain, tiling
+from precip_common.cli import Request
+from precip_common.fields import to_field, write_members, write_netcdf
+from precip_common.forecasting import north_up, panel_leads, split_request
+from precip_common.training.run import Run
+from precip_common.training.weights import Weights
+from precip_common.verification import Scores, figures
+from precip_common.verification.report import score_table, write_report
+
+
+def train(settings: Settings, run: Run) -> None:
+    settings.check_training()
+    if settings.data.coarse_path and settings.model.conserve:
+        logging.getLogger(__name__).warning(
+            "This model keeps each coarse cell's rain, so it cannot correct a bias in "
+            "data.coarse_path. configs/edgegeo.py can."
+        )
+    pairs = Pairs(settings.data)
+    run.describe(pairs.description)
+    data = [pairs.examples(split, settings.seed) for split in ("train", "validation")]
+    peak = run.constant("peak", lambda: stages.measure_peak(data[0]))
+    first = {}
+    if settings.model.first.network != "bicubic":
+        first = run.fit(stages.first_stage(settings, Scales(peak), *data))
+    unscaled = Model(settings.model, Scales(peak))
+    scales = run.constant("scales", lambda: stages.measure_scales(unscaled, first, data[0]))
+    run.fit(stages.diffusion_stage(settings, Scales(peak, **scales), first, *data))
+
+
+def evaluate(weights: Weights, request: Request) -> None:
+    downscaler = Downscaler(weights)
+    sampler = downscaler.settings.sampler
+    members = sampler.members if request.members is None else request.members
+    tiling.require_count("members", members, 0)
+    tiling.require_count("seed", request.seed, 0)
+    cases, source = evaluation.find_cases(downscaler.settings, request)
+    results = evaluation.score(downscaler, cases, members, request.seed)
+    panels = figures.panels({"": list(results.panels.values())}, list(results.panels))
+    report = write_report(
+        request.output,
+        title=f"Downscaling: {weights.identity['model']}",
+        facts={
+            "Data": source,
+            "Weights": f"{weights.source} ({weights.identity['model_checksum']})",
+            "Sampler": f"{members} member(s) of "
+            f"{sampler.calls or downscaler.settings.model.chain_steps} calls each",
+            "PSNR and SSIM": f"for a range of {downscaler.settings.evaluation.data_range:g} mm/h",
+        },
+        scores=results.scores,
+        figures={"The wettest field, with the model's first member": panels},
+        tables=results.tables,
+    )
+    print(f"Scores on {source}\n{score_table(results.scores)}\nWrote {report}")
+
+
+def predict(weights: Weights, request: Request) -> None:
+    """Refines `--input`, or the coarsened sample, which is then scored against the sample."""
+    downscaler = Downscaler(weights)
+    rain, truth = split_request(request, 0)[0], None
+    if request.at:
+        rain = rain.isel(time=[-1])
+    if not request.input:
+        rain, truth = _coarsened(rain.isel(time=panel_leads(rain.sizes["time"])))
+    parts = downscaler.stream(rain, request.terrain, request.members, request.seed)
+    # One part is held at a time. With no members there is just one.
+    if "member" in rain.dims or request.members != 0:
+        write_members(parts, request.output)
+    else:
+        write_netcdf(next(parts), request.output)
+
+    fine, picture = open_rain(request.output), request.output.with_suffix(".png")
+    shown = panel_leads(fine.sizes["time"])
+    rows = {} if truth is None else {"observed": truth[shown]}
+    for name, array in (("given", rain), ("refined", fine)):
+        first = array.isel(member=0, missing_dims="ignore")
+        rows[name] = np.array([north_up(first.isel(time=[index]))[0] for index in shown])
+    titles = np.datetime_as_string(fine["time"].values[shown], "m").tolist()
+    figures.save(figures.panels(rows, titles), picture)
+    print(f"Wrote {request.output} and {picture}")
+    if truth is not None:
+        print(score_table(_scores(downscaler, north_up(rain), north_up(fine), truth)))
+
+
+def _coarsened(rain: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
+    """Block means as a labelled field, and the north-up pixels that they were taken from."""
+    field = to_field(rain)
+    grid = field.grid.coarsened(FACTOR)
+    fine = field.values[:, : FACTOR * grid.shape[0], : FACTOR * grid.shape[1]]
+    coarse = coarsen(fine)
+    observed = np.where(repeat(np.isnan(coarse)), np.nan, fine)
+    return grid.label(coarse, {"time": field.times}, {"units": "mm h-1"}), observed
+
+
+def _scores(
+    downscaler: Downscaler, coarse: np.ndarray, fine: np.ndarray, truth: np.ndarray
+) -> dict[str, Scores]:
+    thresholds, scores = downscaler.settings.evaluation.thresholds, dict[str, Scores]()
+    members = fine.reshape(-1, *truth.shape)
+    for index, observed in enumerate(truth):
+        fields = {"model": members[:, index]} | evaluation.interpolations(coarse[index])
+        for name, values in fields.items():
+            scores.setdefault(name, Scores(thresholds, spectra=True)).add(
+                values[:, None], observed[None]
+            )
+    return scores

@@ -1,0 +1,107 @@
+"""The deterministic stage: coarse rain to its expected fine field, both in mm/h."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from edgegeo_jax.grids import bicubic, conserve, neighbours, repeat
+from edgegeo_jax.layers import ZeroConv
+from edgegeo_jax.settings import FACTOR, FirstSettings
+from precip_common.layers import from_patches
+
+TRACE = 0.02  # mm/h; keeps the logarithm of a dry pixel near that of the lightest rain
+
+
+class Estimate(NamedTuple):
+    mean: jax.Array
+    spread: jax.Array  # the expected size of the error of sqrt(mean); 1 if it is not predicted
+
+
+class CentralDifferenceConv(nn.Module):
+    """sum_k W_k x(p + k) - theta x(p) sum_k W_k (Yu et al. 2020), as one 3x3 convolution."""
+
+    width: int
+    theta: float
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (3, 3, x.shape[-1], self.width)
+        kernel = self.param(
+            "kernel", nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), shape
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        kernel = kernel.at[1, 1].add(-self.theta * kernel.sum((0, 1)))
+        x, kernel, bias = (array.astype(self.dtype) for array in (x, kernel, bias))
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout) + bias
+
+
+class PreHFAN(nn.Module):
+    """Bicubic interpolation plus three shuffled central difference convolutions (section 3.1.1).
+
+    The convolutions see rain divided by `peak`.
+    """
+
+    settings: FirstSettings
+    peak: float
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, coarse: jax.Array) -> Estimate:
+        x = coarse[..., None] / self.peak
+        for width in self.settings.widths:
+            x = nn.relu(CentralDifferenceConv(width, self.settings.theta, self.dtype)(x))
+        x = CentralDifferenceConv(FACTOR**2, self.settings.theta, self.dtype)(x)
+        mean = bicubic(coarse) + self.peak * from_patches(x.astype(jnp.float32), FACTOR)[..., 0]
+        return Estimate(mean, jnp.ones_like(mean))
+
+
+class Conserving(nn.Module):
+    """Our first stage. It shares out each cell's rain among its pixels, and predicts its own error.
+
+    It sees the logarithm of rain and its central differences, which are the same in drizzle and in
+    a downpour of the same shape. It corrects the interpolated root of the rain by a bounded factor.
+    """
+
+    settings: FirstSettings
+    dtype: Any = jnp.float32
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, coarse: jax.Array) -> Estimate:
+        level = jnp.log(coarse + TRACE)
+        steps = neighbours(level) - level[..., None]
+        own = jnp.stack([level / 2, coarse > 0], -1)
+        x = jnp.concatenate([steps, jnp.tanh(4 * steps), own], -1)
+        x = nn.Conv(self.settings.widths[0], (3, 3), dtype=self.dtype)(x)
+        block = nn.remat(_Residual) if self.remat else _Residual
+        for index, width in enumerate(self.settings.widths):
+            x = block(width, self.dtype, name=f"block_{index}")(x)
+        x = ZeroConv(2 * FACTOR**2, (1, 1), dtype=self.dtype)(x).astype(jnp.float32)
+        gain, width = jnp.moveaxis(jnp.exp(6 * jnp.tanh(from_patches(x, FACTOR) / 12)), -1, 0)
+        cell = repeat(coarse)
+        smooth = jnp.maximum(bicubic(jnp.sqrt(coarse)), 0) ** 2 + 0.02 * cell
+        return Estimate(
+            conserve(smooth * gain, coarse), 0.1 * width * (cell + TRACE) ** 0.25 + 0.003
+        )
+
+
+class _Residual(nn.Module):
+    width: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        hidden = nn.silu(nn.Conv(self.width, (3, 3), dtype=self.dtype)(x))
+        return x + 0.5 * ZeroConv(x.shape[-1], (3, 3), dtype=self.dtype)(hidden)
+
+
+class Interpolation(nn.Module):
+    """No first stage: the ablation of Pre-HFAN."""
+
+    def __call__(self, coarse: jax.Array) -> Estimate:
+        mean = bicubic(coarse)
+        return Estimate(mean, jnp.ones_like(mean))

@@ -1,0 +1,193 @@
+"""The two stages as pure functions on batches of rain in mm/h, for training and prediction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from edgegeo_jax.first_stage import TRACE, Conserving, Estimate, Interpolation, PreHFAN
+from edgegeo_jax.grids import conserve, laplacian, repeat
+from edgegeo_jax.settings import FACTOR, ModelSettings
+from edgegeo_jax.terrain import terrain_channels
+from edgegeo_jax.unet import Conditioner, Context, UNet
+from precip_common.diffusion import schedules, solvers
+from precip_common.training.devices import compute_dtype
+from precip_common.training.stage import Params
+
+LAST_LEVEL = 6.0  # of a short chain: noise of 5 % is left, which its last call removes
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Measured on the training data. All but `peak` are root mean squares in the model's space."""
+
+    peak: float = 1.0  # the heaviest rain, in mm/h
+    field: float = 1.0  # of the first stage's result
+    edge: float = 1.0  # of its Laplacian
+    target: float = 1.0  # of what is diffused. Unscaled, it would drown at nearly every level
+
+
+class Guide(NamedTuple):
+    """What is known before any noise is drawn. A state z stands for the field centre + scale z."""
+
+    coarse: jax.Array
+    centre: jax.Array
+    scale: jax.Array
+    context: Context
+
+
+class Dropout(NamedTuple):
+    key: jax.Array
+    rate: jax.Array  # an array, because validation turns it off within the same compiled loss
+
+
+@dataclass(frozen=True)
+class Model:
+    """`coarse` is (batch, y, x) and holds no NaN. `elevation` is NaN where it is unknown."""
+
+    settings: ModelSettings
+    scales: Scales = Scales()
+    remat: bool = False
+
+    @property
+    def schedule(self) -> schedules.DiscreteVP | schedules.CosineVP:
+        if self.settings.prediction == "noise":
+            return schedules.DiscreteVP(self.settings.chain_steps)
+        return schedules.CosineVP()
+
+    @property
+    def _first(self) -> nn.Module:
+        first = self.settings.first
+        return {
+            "prehfan": PreHFAN(first, self.scales.peak, compute_dtype()),
+            "conserving": Conserving(first, compute_dtype(), self.remat),
+            "bicubic": Interpolation(),
+        }[first.network]
+
+    @property
+    def _conditioner(self) -> Conditioner:
+        return Conditioner(self.settings.unet, compute_dtype(), self.remat)
+
+    @property
+    def _unet(self) -> UNet:
+        return UNet(self.settings.unet, compute_dtype(), self.remat)
+
+    def init_first(self, key: jax.Array) -> Params:
+        return self._first.init(key, jnp.ones((1, 2, 2))).get("params", {})
+
+    def init_diffusion(self, key: jax.Array) -> Params:
+        field = jnp.ones((1, *(FACTOR * self.settings.unet.multiple,) * 2))
+        inputs = self._inputs(Estimate(field, field), field, jnp.ones((1, 2)))
+        first, second = jax.random.split(key)
+        context, conditioner = self._conditioner.init_with_output(first, *inputs)
+        unet = self._unet.init(second, field, jnp.zeros(1), context)
+        return {"conditioner": conditioner["params"], "unet": unet["params"]}
+
+    def estimate(self, params: Params, coarse: jax.Array) -> Estimate:
+        """The first stage."""
+        return Estimate(*self._first.apply({"params": params}, coarse))
+
+    def compress(self, rain: jax.Array) -> jax.Array:
+        """Rain in the space of the diffusion."""
+        return jnp.sqrt(jnp.maximum(rain, 0)) if self.settings.space == "root" else rain
+
+    def expand(self, field: jax.Array) -> jax.Array:
+        """The inverse of `compress`."""
+        return jnp.maximum(field, 0) ** 2 if self.settings.space == "root" else field
+
+    def frame(self, estimate: Estimate) -> tuple[jax.Array, jax.Array]:
+        """The centre and the scale of the diffused state."""
+        if not self.settings.residual:
+            return jnp.zeros_like(estimate.mean), jnp.full_like(estimate.mean, self.scales.target)
+        return self.compress(estimate.mean), self._spread(estimate) * self.scales.target
+
+    def edges(self, estimate: Estimate) -> jax.Array:
+        """The Laplacian of the first stage's result, of order 1."""
+        edges = laplacian(self.compress(estimate.mean))
+        return edges / (self._spread(estimate) * self.scales.edge)
+
+    def uncertain(self, coarse: jax.Array) -> jax.Array:
+        """The pixels that diffusion has to draw: with conservation, a dry cell's are known."""
+        return repeat((coarse > 0) | (not self.settings.conserve))
+
+    def guide(
+        self,
+        params: Params,
+        coarse: jax.Array,
+        estimate: Estimate,
+        elevation: jax.Array | None,
+        spacing: jax.Array,
+    ) -> Guide:
+        """Runs the terrain and edge encoders. `spacing` (batch, 2) is that of the fine pixels."""
+        inputs = self._inputs(estimate, elevation, spacing)
+        context = self._conditioner.apply({"params": params["conditioner"]}, *inputs)
+        return Guide(coarse, *self.frame(estimate), Context(*context))
+
+    def output(
+        self,
+        params: Params,
+        guide: Guide,
+        noisy: jax.Array,
+        log_snr: jax.Array,
+        dropout: Dropout | None = None,
+    ) -> jax.Array:
+        """One call of the denoiser: its estimate of the noise, or of the velocity."""
+        inputs = noisy * self.uncertain(guide.coarse), jnp.broadcast_to(log_snr, len(noisy))
+        rngs, rate = ({"dropout": dropout.key}, dropout.rate) if dropout else ({}, None)
+        variables = {"params": params["unet"]}
+        return jnp.asarray(self._unet.apply(variables, *inputs, guide.context, rate, rngs=rngs))
+
+    def sample(
+        self,
+        params: Params,
+        guide: Guide,
+        noise: jax.Array,
+        calls: int,
+        fresh_noise: Callable[[jax.Array], jax.Array] | None = None,
+    ) -> jax.Array:
+        """One member in mm/h. With no `calls`, the paper's chain, which needs `fresh_noise`."""
+
+        def denoise(z: jax.Array, log_snr: jax.Array) -> jax.Array:
+            output = self.output(params, guide, z, log_snr)
+            if self.settings.prediction == "velocity":
+                return schedules.clean_from_velocity(z, output, log_snr)
+            limit = self.compress(jnp.asarray(self.scales.peak)) / guide.scale  # as SR3 clips
+            return jnp.clip(schedules.clean_from_noise(z, output, log_snr), -limit, limit)
+
+        chain = schedules.DiscreteVP(self.settings.chain_steps).chain()
+        if not calls:
+            assert fresh_noise is not None
+            state = solvers.ancestral(denoise, noise, chain, fresh_noise)
+        elif self.settings.prediction == "velocity":
+            state = solvers.angular(denoise, noise, calls)
+        else:
+            levels = jnp.linspace(chain[0], LAST_LEVEL, calls)
+            state = solvers.dpm_solver(denoise, noise, levels)
+        return self.finish(self.expand(guide.centre + guide.scale * state), guide.coarse)
+
+    def finish(self, fine: jax.Array, coarse: jax.Array) -> jax.Array:
+        """Rain that is never negative and is zero in dry cells; conserved, if that is on."""
+        if self.settings.conserve:
+            return conserve(fine, coarse)
+        return jnp.maximum(fine, 0) * repeat(coarse > 0)
+
+    def _spread(self, estimate: Estimate) -> jax.Array | float:
+        return estimate.spread if self.settings.space == "root" else 1.0
+
+    def _inputs(
+        self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array
+    ) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array] | None]:
+        mean, edges, terrain = estimate.mean, self.edges(estimate), None
+        if self.settings.space == "root":
+            # The last channel says how near, in spreads, the state is to meaning no rain.
+            near_dry = 2 * jnp.exp(-self.compress(mean) / (3 * estimate.spread))
+            level = jnp.log(jnp.maximum(mean, 0) + TRACE) / 2
+            channels, edges = [level, jnp.log(10 * estimate.spread), near_dry], jnp.arcsinh(edges)
+        else:
+            channels = [mean / self.scales.field]
+        if elevation is not None and self.settings.uses_terrain:
+            terrain = terrain_channels(elevation, spacing, self.settings.terrain_factors)
+        return jnp.stack(channels, -1), edges, terrain

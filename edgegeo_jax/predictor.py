@@ -1,0 +1,249 @@
+"""Labelled coarse rain in, labelled fine rain out, tile by tile on every device."""
+
+import functools
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from edgegeo_jax.elevation import Elevation, Source
+from edgegeo_jax.grids import fill_missing, repeat
+from edgegeo_jax.model import Guide, Model, Scales
+from edgegeo_jax.settings import FACTOR, Settings
+from precip_common import tiling
+from precip_common.fields import Field, Grid, output_dataset, to_field
+from precip_common.fields.limits import check_load
+from precip_common.fields.series import Series
+from precip_common.layers import from_patches
+from precip_common.settings import from_config
+from precip_common.training.stage import Params
+from precip_common.training.weights import Weights
+
+VALUES_AT_ONCE = 2**26  # of the members that `stream` draws together
+SIZE_STEP = 8  # cells: grids are padded to a multiple, so that like sizes share a compiled program
+log = logging.getLogger(__name__)
+
+
+class Downscaler:
+    """Refines rain four times along each side. `edgegeo_jax.load` makes one."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self.settings = weights, from_config(Settings, weights.config)
+        scales = Scales(weights.constants["peak"], **weights.constants["scales"])
+        self.model = Model(self.settings.model, scales)
+        # On a device once, since the paper's weights take longer to send than a few calls to run.
+        self._params = jax.device_put({"first": {}} | weights.params, jax.local_devices()[0])
+
+    def predict(
+        self,
+        rain: xr.DataArray,
+        terrain: Source | None = None,
+        members: int | None = None,
+        seed: int = 0,
+        calls: int | None = None,
+    ) -> xr.Dataset:
+        """`precip_rate` (member, time, y, x) in mm/h, for every time of `rain`.
+
+        Args:
+            rain: a rate, an accumulation or reflectivity; a volume gives its column maximum. If it
+                has members, each gives the member of the same number.
+            terrain: elevation in metres, as an array or a file, in any projection.
+            members: the ensemble's size; `sampler.members` by default. 0 gives the first stage
+                alone, which adds no member axis.
+            seed: with a member's number and the valid time, it decides that member's noise.
+            calls: of the denoiser per field; `sampler.calls` by default. 0 is the paper's chain.
+        """
+        return next(self._parts(rain, terrain, members, seed, calls, whole=True))
+
+    def stream(
+        self,
+        rain: xr.DataArray,
+        terrain: Source | None = None,
+        members: int | None = None,
+        seed: int = 0,
+        calls: int | None = None,
+    ) -> Iterator[xr.Dataset]:
+        """`predict` in parts of one or a few members, reading the input as it goes."""
+        return self._parts(rain, terrain, members, seed, calls, whole=False)
+
+    def refine(
+        self,
+        coarse: np.ndarray,
+        elevation: np.ndarray | None,
+        spacing: tuple[float, float],
+        members: Sequence[int],
+        *,
+        seed: int = 0,
+        time: np.datetime64 | None = None,
+        calls: int | None = None,
+    ) -> np.ndarray:
+        """One north-up map to (member, y, x); with no `members`, to the first stage's (1, y, x).
+
+        `elevation` and `spacing` are the fine grid's. Tiles share one field of noise, so they
+        agree where they overlap. Their weights are constant in a cell, so the blend conserves it.
+        """
+        sampler, multiple = self.settings.sampler, self.settings.model.unet.multiple
+        calls = sampler.calls if calls is None else calls
+        shape = tuple(tiling.round_up(side, max(multiple, SIZE_STEP)) for side in coarse.shape)
+        size, overlap = (
+            tiling.round_up(pixels, FACTOR * multiple) // FACTOR
+            for pixels in (sampler.tile, sampler.overlap)
+        )
+        wet = tiling.pad_to(coarse > 0, shape, False)
+        tiles = tiling.tiles((shape[0], shape[1]), size, overlap, multiple)
+        tiles = [tile for tile in tiles if tile.cut(wet).any()]
+        total = np.zeros((max(len(members), 1), *(FACTOR * side for side in shape)), "float32")
+        if tiles:
+            extra = [(0, want - have) for want, have in zip(shape, coarse.shape, strict=True)]
+            filled = np.pad(fill_missing(coarse), extra, "edge")
+            if members:
+                if elevation is not None:
+                    elevation = np.pad(elevation, FACTOR * np.array(extra), "edge")
+                guides = self._guides(tiles, filled, elevation, spacing)
+                pieces = self._samples(tiles, guides, filled.shape, members, seed, time, calls)
+            else:
+                first = functools.partial(_first_stage, self.model)
+                jobs = (tile.cut(filled) for tile in tiles)
+                pieces = tiling.on_devices(first, self._params["first"], jobs)
+            for (tile, member), piece in zip(itertools.product(tiles, total), pieces, strict=True):
+                tile.add(member, piece, FACTOR)
+        total = total[:, : FACTOR * coarse.shape[0], : FACTOR * coarse.shape[1]]
+        np.copyto(total, np.nan, where=repeat(np.isnan(coarse)))
+        return total
+
+    def _guides(
+        self,
+        tiles: list[tiling.Tile],
+        coarse: np.ndarray,
+        elevation: np.ndarray | None,
+        spacing: tuple[float, float],
+    ) -> Iterator[Guide]:
+        metres = np.array([spacing], "float32")
+        jobs = (
+            (tile.cut(coarse), None if elevation is None else tile.cut(elevation, FACTOR), metres)
+            for tile in tiles
+        )
+        return tiling.on_devices(functools.partial(_guide, self.model), self._params, jobs)
+
+    def _samples(
+        self,
+        tiles: list[tiling.Tile],
+        guides: Iterator[Guide],
+        shape: tuple[int, ...],
+        members: Sequence[int],
+        seed: int,
+        time: np.datetime64 | None,
+        calls: int,
+    ) -> Iterator[np.ndarray]:
+        # Noise that stood still from frame to frame would print its pattern on accumulations.
+        minute = 0 if time is None else int(time.astype("datetime64[m]").astype("int64")) % 2**32
+        fine = tuple(FACTOR * side for side in shape)
+        noises = [tiling.member_noise(seed, k, fine, minute) for k in members]
+        keys = [np.random.SeedSequence([seed, k, minute]).generate_state(2) for k in members]
+        cells = np.arange(np.prod(shape), dtype="uint32").reshape(shape)
+        jobs = (
+            (guide, tile.cut(noise, FACTOR), key, tile.cut(cells))
+            for tile, guide in zip(tiles, guides, strict=True)
+            for noise, key in zip(noises, keys, strict=True)
+        )
+        sample = functools.partial(_sample, self.model, calls)
+        return tiling.on_devices(sample, self._params["diffusion"], jobs)
+
+    def _parts(
+        self,
+        rain: xr.DataArray,
+        terrain: Source | None,
+        members: int | None,
+        seed: int,
+        calls: int | None,
+        whole: bool,
+    ) -> Iterator[xr.Dataset]:
+        count = self.settings.sampler.members if members is None else members
+        for name, value in (("members", count), ("seed", seed), ("calls", calls or 0)):
+            tiling.require_count(name, value, 0)
+        series = Series.of(rain)
+        notes = self.weights.check_range(series.grid.spacing, None)
+        grid = series.grid.refined(FACTOR)
+        labels = np.arange(max(count, 1)) if series.members is None else series.members
+        if members and members != len(labels):
+            log.warning("The input has %d members, and so has the output.", len(labels))
+        numbered = labels.dtype.kind in "iu" and labels.min() >= 0
+        numbers = labels.tolist() if numbered else list(range(len(labels)))
+        frames = (len(series.times), *grid.shape)
+        together = len(labels) if whole else max(VALUES_AT_ONCE // int(np.prod(frames)), 1)
+        check_load((min(together, len(labels)), *frames))
+        elevation = self.elevation(terrain, grid) if count else None
+        notes["terrain"] = "none" if elevation is None else "used"
+        options = {"seed": seed, "calls": calls}
+
+        for start in range(0, len(labels), together):
+            span = slice(start, start + together)
+            own = series.members is not None
+            field = to_field(rain.isel({series.axes.dims["member"]: span}) if own else rain)
+            values = self._values(field, elevation, grid, numbers[span] if count else [], options)
+            leading = {"member": labels[span], "time": field.times}
+            if not own and not count:
+                values, leading = values[0], {"time": field.times}
+            fine = grid.label(values, leading)
+            yield output_dataset({"precip_rate": fine}, field, model=self.weights.identity | notes)
+
+    def _values(
+        self,
+        field: Field,
+        elevation: np.ndarray | None,
+        grid: Grid,
+        members: list[int],
+        options: dict[str, Any],
+    ) -> np.ndarray:
+        """(member, time, y, x). Members of one input share its first stage and its encoders."""
+        coarse = field.values if field.levels is None else np.fmax.reduce(field.values, axis=-3)
+        count = max(len(members), 1) if field.members is None else len(coarse)
+        values = np.empty((count, len(field.times), *grid.shape), "float32")
+        spans = [slice(None)] if field.members is None else [slice(k, k + 1) for k in range(count)]
+        for span, frames in zip(spans, coarse.reshape(-1, *coarse.shape[-3:]), strict=True):
+            for index, (frame, time) in enumerate(zip(frames, field.times, strict=True)):
+                values[span, index] = self.refine(
+                    frame, elevation, grid.spacing, members[span], time=time, **options
+                )
+        return values
+
+    def elevation(self, terrain: Source | None, grid: Grid) -> np.ndarray | None:
+        """`terrain` on the output's grid, or None if there is none or the model cannot use it."""
+        if terrain is None:
+            return None
+        values = Elevation.open(terrain).for_output(grid)
+        encoder = self.weights.params["diffusion"]["conditioner"].get("terrain")
+        if encoder is None or not np.any(encoder["term_0"]["kernel"]):
+            log.warning("This model was trained without terrain, so it ignores it.")
+            return None
+        return values
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _first_stage(model: Model, params: Params, coarse: jax.Array) -> jax.Array:
+    return model.finish(model.estimate(params, coarse[None]).mean, coarse[None])[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _guide(model: Model, params: Params, job: tuple[Any, ...]) -> Guide:
+    coarse, elevation, spacing = job
+    estimate = model.estimate(params["first"], coarse[None])
+    elevation = None if elevation is None else elevation[None]
+    return model.guide(params["diffusion"], coarse[None], estimate, elevation, spacing)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sample(model: Model, calls: int, params: Params, job: tuple[Any, ...]) -> jax.Array:
+    guide, noise, key, cells = job
+
+    def fresh_noise(step: jax.Array) -> jax.Array:
+        """Keyed by cell, so that overlapping tiles draw the same values."""
+        base = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), step)
+        draw = jax.vmap(lambda cell: jax.random.normal(jax.random.fold_in(base, cell), FACTOR**2))
+        return from_patches(jax.vmap(draw)(cells), FACTOR)[None, ..., 0]
+
+    return model.sample(params, guide, noise[None], calls, fresh_noise)[0]

@@ -1,0 +1,166 @@
+"""EdgeGeoDiff's settings. The defaults are the paper's. Imports no JAX."""
+
+from dataclasses import dataclass
+
+from precip_common.errors import InputError
+from precip_common.settings import DataSettings, TrainSettings, require_choice
+
+FACTOR = 4  # fine pixels along a coarse cell's side
+TERRAIN_FACTORS = (
+    "elevation",
+    "slope",
+    "slope_gradient",
+    "aspect",
+    "aspect_gradient",
+    "relief",
+    "roughness",
+)
+FIRST_TRAINING = TrainSettings(steps=14_600, batch=128, clip=0.0, average=0.0)  # 200 epochs
+DIFFUSION_TRAINING = TrainSettings(steps=500_000, validate_every=5000, clip=0.0)
+
+
+@dataclass(frozen=True)
+class PairSettings(DataSettings):
+    """Training pairs. `path` holds the fine rain, and `size` counts its pixels."""
+
+    coarse_path: str = ""  # the user's own coarse files; otherwise block means of the fine rain
+    terrain_path: str = ""  # a file, folder or glob of elevation, matched by coordinates
+    terrain_dropout: float = 0.0  # the share of training windows whose terrain is withheld
+    halved_share: float = 0.0  # the share that is first averaged to half the resolution
+    intensity_range: float = 1.0  # rain is scaled by up to this factor, either way
+
+    def __post_init__(self) -> None:
+        if self.intensity_range < 1:
+            raise InputError(f"intensity_range must be at least 1, not {self.intensity_range}.")
+
+
+@dataclass(frozen=True)
+class FirstSettings:
+    """The deterministic stage."""
+
+    network: str = "prehfan"  # or conserving (ours), or bicubic (no first stage)
+    widths: tuple[int, ...] = (64, 32)  # prehfan: hidden layers; conserving: one per block
+    theta: float = 0.7  # of the central difference convolutions
+
+    def __post_init__(self) -> None:
+        require_choice("model.first.network", self.network, ("prehfan", "conserving", "bicubic"))
+
+
+@dataclass(frozen=True)
+class UNetSettings:
+    """The denoiser."""
+
+    width: int = 64
+    multipliers: tuple[int, ...] = (1, 2, 4, 8, 8)
+    blocks: int = 2  # per level on the way down; one more on the way up
+    attention_levels: int = 2  # self-attention at this many of the last levels, and in the middle
+    dropout: float = 0.2
+    patch: int = 1  # the first level works on blocks of this many pixels a side
+    local: bool = False  # no group norms; the noise level scales the features as well
+    geo_encoder: bool = True
+    geo_width: int = 64  # times `multipliers`
+    geo_kernels: tuple[int, ...] = (7, 11, 21)
+    edge_module: bool = True
+    edge_window: int = 0  # tokens along the side of its attention's windows; 0 for one window
+
+    @property
+    def multiple(self) -> int:
+        """The number of coarse cells that must divide a field's sides."""
+        window = self.edge_window if self.edge_module and self.edge_window else 1
+        return -(-self.patch * 2 ** (len(self.multipliers) - 1) * window // FACTOR)
+
+    def __post_init__(self) -> None:
+        require_choice("model.unet.patch", self.patch, (1, 2, 4))
+        require_choice("model.unet.edge_window", self.edge_window, (0, 2, 4, 8, 16))
+        if any(taps % 2 == 0 for taps in self.geo_kernels):
+            raise InputError(f"model.unet.geo_kernels must be odd, not {self.geo_kernels}.")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    first: FirstSettings = FirstSettings()
+    unet: UNetSettings = UNetSettings()
+    terrain_factors: tuple[str, ...] = TERRAIN_FACTORS[:5]
+    residual: bool = True  # diffuse the first stage's error, or else the field itself
+    space: str = "linear"  # of that error: linear, or root (of the rain rate)
+    prediction: str = "noise"  # noise, on the paper's chain; or velocity, on the cosine schedule
+    chain_steps: int = 1500
+    conserve: bool = False  # scale every coarse cell's pixels to its value
+
+    @property
+    def uses_terrain(self) -> bool:
+        return self.unet.geo_encoder and bool(self.terrain_factors)
+
+    def __post_init__(self) -> None:
+        require_choice("model.space", self.space, ("linear", "root"))
+        require_choice("model.prediction", self.prediction, ("noise", "velocity"))
+        for name in self.terrain_factors:
+            require_choice("A terrain factor", name, TERRAIN_FACTORS)
+
+
+@dataclass(frozen=True)
+class FirstLoss:
+    """Weights of the first stage's terms: see `losses`."""
+
+    fft: float = 1.0
+    haar: float = 0.5
+    edge: float = 0.2
+    amplitude: float = 0.0
+    relative: float = 0.0
+    spread: float = 0.0
+
+
+@dataclass(frozen=True)
+class Training:
+    first: TrainSettings = FIRST_TRAINING
+    diffusion: TrainSettings = DIFFUSION_TRAINING
+    first_loss: FirstLoss = FirstLoss()
+    norm: int = 1  # of the denoising error: 1 as in SR3, or 2, which learns the true score
+
+    def __post_init__(self) -> None:
+        require_choice("train.norm", self.norm, (1, 2))
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    calls: int = 0  # of the denoiser per field; 0 is the paper's ancestral chain, every step
+    members: int = 1  # unless the caller says
+    tile: int = 128  # fine pixels along a tile's side, at most
+    overlap: int = 32
+
+    def __post_init__(self) -> None:
+        if self.calls < 0:
+            raise InputError(f"sampler.calls must be at least 0, not {self.calls}.")
+        if not 0 <= self.overlap < self.tile:
+            raise InputError(f"sampler.overlap must be from 0 to below the tile's {self.tile}.")
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    cases: int = 339  # fields; 0 for all
+    size: int = 128  # each is cut to its wettest part of this size; 0 for whole fields
+    thresholds: tuple[float, ...] = (0.1, 0.5, 1.0, 2.0, 5.0, 10.0)
+    data_range: float = 125.0  # mm/h, for PSNR and SSIM: what the paper's PSNR and RMSE imply
+    calls: tuple[int, ...] = ()  # also score the model with each of these numbers of calls
+    forest: bool = False  # add random-forest importances to the terrain analysis
+
+
+@dataclass(frozen=True)
+class Settings:
+    system: str = "edgegeo_jax"
+    name: str = "edgegeo"
+    seed: int = 0
+    init_from: str = ""
+    data: PairSettings = PairSettings()
+    model: ModelSettings = ModelSettings()
+    train: Training = Training()
+    sampler: SamplerSettings = SamplerSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    def check_training(self) -> None:
+        """Refuses settings that are sound one by one, but do not train together."""
+        multiple = max(16, FACTOR * self.model.unet.multiple)  # 16 for the Haar loss's four levels
+        if self.data.size < 1 or self.data.size % multiple:
+            raise InputError(f"data.size must be a multiple of {multiple}, not {self.data.size}.")
+        if self.model.first.network == "bicubic" and self.train.first.steps:
+            raise InputError("A bicubic first stage has no weights: set train.first.steps to 0.")

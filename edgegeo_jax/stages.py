@@ -1,0 +1,107 @@
+"""The two training stages, and the scales that are measured before each."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from edgegeo_jax import losses
+from edgegeo_jax.model import Dropout, Model, Scales
+from edgegeo_jax.settings import Settings
+from precip_common.diffusion import schedules
+from precip_common.training.stage import VALIDATING, Batch, Examples, Params, Stage
+
+MEASURED_EXAMPLES = 256
+Terms = dict[str, jax.Array]
+
+
+def first_stage(settings: Settings, scales: Scales, train: Examples, validation: Examples) -> Stage:
+    model = Model(settings.model, scales, settings.train.first.remat)
+    weights = {n: w for n, w in dataclasses.asdict(settings.train.first_loss).items() if w}
+
+    def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
+        coarse, observed, fine = batch["coarse"], *_truth(batch)
+        mean, spread = model.estimate(params, coarse)
+        error = (mean - fine) * observed
+        root_error = jnp.sqrt(fine) - jnp.sqrt(jnp.maximum(jax.lax.stop_gradient(mean), 0))
+        # The paper's terms mix squares and absolute values, so their weights presume its scale.
+        terms = {
+            "fft": losses.fft_loss(error / scales.peak),
+            "haar": losses.haar_loss(error / scales.peak),
+            "edge": losses.edge_loss(error / scales.peak, observed),
+            "amplitude": losses.amplitude_loss(mean * observed / scales.peak, fine / scales.peak),
+            "relative": losses.relative_loss(error, coarse),
+            "spread": losses.spread_loss(root_error, spread, observed & model.uncertain(coarse)),
+        }
+        total = sum(
+            (weight * terms[name] for name, weight in weights.items()), jnp.zeros(len(mean))
+        )
+        return {name: terms[name] for name in weights} | {"loss": total}
+
+    return Stage("first", settings.train.first, model.init_first, loss, train, validation)
+
+
+def diffusion_stage(
+    settings: Settings, scales: Scales, first: Params, train: Examples, validation: Examples
+) -> Stage:
+    """Denoising at a random level, guided by the frozen `first` stage."""
+    model = Model(settings.model, scales, settings.train.diffusion.remat)
+
+    def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
+        coarse, observed, fine = batch["coarse"], *_truth(batch)
+        estimate = model.estimate(first, coarse)
+        guide = model.guide(params, coarse, estimate, batch.get("elevation"), batch["spacing"])
+        counted = observed & model.uncertain(coarse)
+        clean = (model.compress(fine) - guide.centre) / guide.scale * observed
+        keys = jax.random.split(key, 3)
+        noise, levels = (
+            jax.random.normal(keys[0], fine.shape),
+            model.schedule.draw(keys[1], len(fine)),
+        )
+        dropout = Dropout(keys[2], jnp.where(step == VALIDATING, 0, settings.model.unet.dropout))
+        output = model.output(
+            params, guide, schedules.diffuse(clean, noise, levels), levels, dropout
+        )
+        wants_noise = settings.model.prediction == "noise"
+        error = output - (noise if wants_noise else schedules.velocity(clean, noise, levels))
+        return {"loss": (jnp.abs(error) ** settings.train.norm * counted).mean((1, 2))}
+
+    return Stage(
+        "diffusion", settings.train.diffusion, model.init_diffusion, loss, train, validation
+    )
+
+
+def measure_peak(examples: Examples) -> float:
+    """The heaviest rain of the first examples, and at least 1 mm/h."""
+    return float(np.nanmax(_stacked(examples)["fine"], initial=1))
+
+
+def measure_scales(model: Model, first: Params, examples: Examples) -> dict[str, float]:
+    """`Scales`' root mean squares, given the trained first stage."""
+
+    @jax.jit
+    def squares(batch: Batch) -> tuple[jax.Array, Terms]:
+        observed, fine = _truth(batch)
+        estimate = model.estimate(first, batch["coarse"])
+        centre, scale = model.frame(estimate)
+        fields = {
+            "field": model.compress(estimate.mean),
+            "edge": model.edges(estimate),
+            "target": (model.compress(fine) - centre) / scale,
+        }
+        counted = observed & model.uncertain(batch["coarse"])
+        return counted.sum(), {name: (f**2 * counted).sum() for name, f in fields.items()}
+
+    count, sums = jax.device_get(squares(_stacked(examples)))
+    return {name: float(np.sqrt(total / count)) if total else 1.0 for name, total in sums.items()}
+
+
+def _truth(batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """Where the fine rain was observed, and that rain with zeros elsewhere."""
+    return jnp.isfinite(batch["fine"]), jnp.nan_to_num(batch["fine"])
+
+
+def _stacked(examples: Examples) -> dict[str, np.ndarray]:
+    rows = [examples[index] for index in range(MEASURED_EXAMPLES)]
+    return {name: np.stack([row[name] for row in rows]) for name in ("coarse", "fine")}

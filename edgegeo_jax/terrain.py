@@ -1,0 +1,86 @@
+"""The paper's seven terrain factors, from north-up elevation on pixels of any shape.
+
+The paper names them without formulas; these are the usual ones of GIS. Edges are replicated, and a
+factor is NaN wherever its stencil touches a void.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from edgegeo_jax.grids import neighbours
+
+# The size of each factor in hill country at 1 km. The network sees asinh(factor / size), so no
+# statistics tie a model to the relief that it was trained on.
+TYPICAL = {
+    "elevation": 500.0,
+    "slope": 3.0,
+    "slope_gradient": 0.1,
+    "aspect_gradient": 2.0,
+    "relief": 150.0,
+    "roughness": 0.005,
+}
+
+
+def _differences(field: jax.Array) -> jax.Array:
+    return neighbours(field) - field[..., None]
+
+
+def _horn(differences: jax.Array, spacing: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rise per metre eastward and northward (Horn 1981): rows and columns weighted 1, 2, 1."""
+    east = (differences * jnp.array([-1.0, 0, 1, -2, 0, 2, -1, 0, 1])).sum(-1)
+    north = (differences * jnp.array([1.0, 2, 1, 0, 0, 0, -1, -2, -1])).sum(-1)
+    return east / (8 * spacing[..., 1, None, None]), north / (8 * spacing[..., 0, None, None])
+
+
+def _slope(differences: jax.Array, spacing: jax.Array) -> jax.Array:
+    return jnp.degrees(jnp.arctan(jnp.hypot(*_horn(differences, spacing))))
+
+
+@jax.jit
+def terrain_factors(elevation: jax.Array, spacing: jax.Array) -> dict[str, jax.Array]:
+    """Every factor of `elevation` (..., y, x) in metres; `spacing` (..., 2) is (dy, dx) in metres.
+
+    slope            atan |grad elevation|, in degrees
+    slope_gradient   the slope of the slope
+    aspect           the downhill bearing, clockwise from north; 0 where the ground is flat
+    aspect_gradient  the slope of the aspect. Differences are wrapped into [-180, 180), so there is
+                     no false ridge at north, and those with a flat pixel count as 0
+    relief           highest minus lowest in the 3x3 window
+    roughness        surface area over map area, 1 / cos(slope)
+    """
+    rise = _differences(elevation)
+    east, north = _horn(rise, spacing)
+    slope = _slope(rise, spacing)
+    flat = slope == 0
+    aspect = jnp.where(flat, 0, jnp.degrees(jnp.arctan2(-east, -north)) % 360)
+    turn = (_differences(aspect) + 180) % 360 - 180
+    return {
+        "elevation": elevation,
+        "slope": slope,
+        "slope_gradient": _slope(_differences(slope), spacing),
+        "aspect": aspect,
+        "aspect_gradient": _slope(turn * ~(neighbours(flat) | flat[..., None]), spacing),
+        "relief": rise.max(-1) - rise.min(-1),
+        "roughness": 1 / jnp.cos(jnp.radians(slope)),
+    }
+
+
+def terrain_channels(
+    elevation: jax.Array, spacing: jax.Array, names: tuple[str, ...]
+) -> tuple[jax.Array, jax.Array]:
+    """The named factors as channels of order 1, zero where unknown; and where they are known.
+
+    Aspect takes two channels, its sine and cosine, which are both 0 on flat ground.
+    """
+    factors = terrain_factors(elevation, spacing)
+    factors["roughness"] -= 1
+    channels = []
+    for name in names:
+        if name == "aspect":
+            bearing, sloping = jnp.radians(factors[name]), factors["slope"] != 0
+            channels += [jnp.sin(bearing) * sloping, jnp.cos(bearing) * sloping]
+        else:
+            channels.append(jnp.arcsinh(factors[name] / TYPICAL[name]))
+    stacked = jnp.stack(channels, -1)
+    known = jnp.isfinite(stacked).all(-1)
+    return jnp.where(known[..., None], stacked, 0), known
