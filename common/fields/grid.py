@@ -97,16 +97,14 @@ class Grid:
 
     @functools.cached_property
     def crs(self) -> pyproj.CRS | None:
-        """The projection. Its units may differ from those of `y` and `x`: see `projected`."""
+        """The projection, in metres or degrees whatever `y` and `x` are in: see `projected`."""
         if self.mapping:
-            return projection.to_crs(self.mapping)
+            return projection.in_units(projection.to_crs(self.mapping), 1.0)
         return pyproj.CRS("EPSG:4326") if self._attrs("y")["standard_name"] == "latitude" else None
 
     def projected(self) -> tuple[np.ndarray, np.ndarray]:
-        """(y, x) in float64 and in the units of `crs`; in metres where there is none."""
-        scale = 1.0 if _is_degrees(self.units) else _METRES[self.units.lower()]
-        if self.crs and self.crs.is_projected:
-            scale /= self.crs.axis_info[0].unit_conversion_factor
+        """(y, x) in float64 and in the units of `crs`: metres, or degrees."""
+        scale = metres_in(self.units) or 1.0
         return self.y.astype(np.float64) * scale, self.x.astype(np.float64) * scale
 
     @functools.cached_property
@@ -121,7 +119,7 @@ class Grid:
         if self.shape != other.shape:
             return False
         stated = self.mapping and other.mapping and self.mapping != other.mapping
-        if stated and not projection.to_crs(self.mapping).equals(other.crs, ignore_axis_order=True):
+        if stated and self.crs and not self.crs.equals(other.crs, ignore_axis_order=True):
             return False
         return all(
             np.abs(mine - theirs).max() <= _TOLERANCE * abs(_step(mine))
@@ -191,7 +189,7 @@ class Grid:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Grid":
-        layout = {k: tuple(v) if isinstance(v, list) else v for k, v in data["layout"].items()}
+        layout: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data["layout"].items()}
         y, x, (dy, dx) = np.array(data["y"]), np.array(data["x"]), data["spacing"]
         return cls(y, x, (dy, dx), data["mapping"], Layout(**layout))
 
@@ -203,6 +201,11 @@ _DEFAULT_ATTRS: dict[str, dict[str, Any]] = {
     "y": {"units": "m", "standard_name": "projection_y_coordinate", "axis": "Y"},
     "x": {"units": "m", "standard_name": "projection_x_coordinate", "axis": "X"},
 }
+
+
+def metres_in(units: object) -> float | None:
+    """The length of a unit; None if it is not one of length."""
+    return _METRES.get(str(units).lower())
 
 
 def level_scale(attrs: Mapping[Any, Any]) -> float:

@@ -39,7 +39,9 @@ def list_files(source: Source) -> list[Path]:
         matches = glob.glob(str(path), recursive=True)  # noqa: PTH207  (Path.glob is relative)
         if not os.fspath(entry) or not (matches or path.is_dir()):
             raise InputError(f"No file matches {str(entry)!r}. Check the path.")
-        found = set(_walk(path.iterdir() if path.is_dir() else map(Path, matches), set()))
+        found = set(
+            _walk(path.iterdir() if path.is_dir() else map(Path, matches), {path.resolve()})
+        )
         if not found:
             raise InputError(f"There are no radar files in {entry}. Check the path.")
         files |= found

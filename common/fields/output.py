@@ -16,6 +16,7 @@ from precip_common.errors import InputError
 from precip_common.fields import projection
 from precip_common.fields.axes import REFERENCE_TIME, ROLES, role_of
 from precip_common.fields.field import Field
+from precip_common.fields.grid import metres_in
 from precip_common.fields.units import RATE
 from precip_common.files import replacing
 
@@ -120,20 +121,28 @@ def _prepared(dataset: xr.Dataset) -> xr.Dataset:
     rank = {dim: ROLES.index(role) if role else 0.5 for dim, role in roles.items()}
     dataset = dataset.transpose(*sorted(rank, key=rank.__getitem__)).copy()
     mappings = [name for name, var in dataset.variables.items() if projection.is_mapping(var)]
-    names = [dataset[dim].attrs.get("standard_name") for dim in roles]
-    if not mappings and "latitude" in names:
+    x = next((dataset[dim].attrs for dim, role in roles.items() if role == "x"), {})
+    if not mappings and x.get("standard_name") == "longitude":
         dataset.coords["crs"] = xr.Variable((), np.int32(0), projection.to_mapping("EPSG:4326"))
         mappings = ["crs"]
     for name, variable in dataset.variables.items():
         attrs = variable.attrs
-        if name in mappings and "crs_wkt" not in attrs:
-            with contextlib.suppress(InputError):  # a mapping that PROJ rejects is passed on as is
-                attrs["crs_wkt"] = projection.to_crs(projection.plain(attrs)).to_wkt()
+        if name in mappings:
+            attrs = attrs | _wkt(attrs, metres_in(x.get("units")) or 1.0)
         elif mappings and {"y", "x"} <= {roles[dim] for dim in variable.dims}:
             attrs.setdefault("grid_mapping", mappings[0])
         variable.attrs, variable.encoding = _storable(attrs), {}
     dataset.attrs = _storable({"Conventions": "CF-1.8"} | dataset.attrs)
     return dataset
+
+
+def _wkt(mapping: Mapping[Any, Any], metres: float) -> dict[str, str]:
+    """GDAL places a file by this text, and takes the coordinates to be in its units."""
+    try:
+        crs = projection.in_units(projection.to_crs(projection.plain(mapping)), metres)
+    except InputError:
+        return {}  # a mapping that PROJ rejects is passed on as it is
+    return dict.fromkeys({"crs_wkt"} | mapping.keys() & {"spatial_ref"}, crs.to_wkt())
 
 
 def _write(dataset: xr.Dataset, path: Path, unlimited: tuple[str, ...] = ()) -> None:

@@ -94,6 +94,20 @@ def is_mercator(mapping: Mapping[str, Any]) -> bool:
     return name == "mercator" or (not name and "Pseudo" in mapping.get("crs_wkt", ""))
 
 
+def in_units(crs: pyproj.CRS, metres: float) -> pyproj.CRS:
+    """The same projection with axes that count in units of `metres`."""
+    if not crs.is_projected or crs.axis_info[0].unit_conversion_factor == metres:
+        return crs
+    name = {1.0: "metre", 1000.0: "kilometre"}.get(metres, "foot")
+    tree = crs.to_json_dict()
+    inner = tree["components"][0] if crs.is_compound else tree
+    inner = inner.get("source_crs", inner)
+    inner.pop("id", None)
+    for axis in inner["coordinate_system"]["axis"]:
+        axis["unit"] = {"type": "LinearUnit", "name": name, "conversion_factor": metres}
+    return pyproj.CRS.from_json_dict(tree)
+
+
 def to_crs(mapping: Mapping[str, Any]) -> pyproj.CRS:
     return _parse(json.dumps(mapping, sort_keys=True, default=str))
 

@@ -106,7 +106,6 @@ def to_pysteps(rain: xr.DataArray) -> tuple[np.ndarray, dict[str, Any]]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # that a PROJ string says less than WKT
         proj = crs.to_proj4() if crs else None
-    in_km = crs and crs.is_projected and crs.axis_info[0].unit_conversion_factor == 1000
     in_degrees = field.grid.units.startswith("deg")
     zr_a, zr_b = zr_of(rain.attrs)
     return values.astype(np.float64), {
@@ -117,7 +116,7 @@ def to_pysteps(rain: xr.DataArray) -> tuple[np.ndarray, dict[str, Any]]:
         "y2": float(y[0] + dy / 2),
         "xpixelsize": float(dx),
         "ypixelsize": float(dy),
-        "cartesian_unit": "degrees" if in_degrees else "km" if in_km else "m",
+        "cartesian_unit": "degrees" if in_degrees else "m",
         "yorigin": "upper",
         "unit": "dBZ" if is_dbz else "mm/h",
         "transform": "dB" if is_dbz else None,

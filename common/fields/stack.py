@@ -57,12 +57,14 @@ class _Stack:
         sizes, flipped = first.sizes | {"time": len(self.owners)}, first.grid.layout.flipped
         indices = {role: np.arange(n)[keys.get(role, slice(None))] for role, n in sizes.items()}
         values = np.empty([len(index) for index in indices.values()], np.float32)
-        north_up = {r: (sizes[r] - 1 - i)[::-1] if r in flipped else i for r, i in indices.items()}
-        target = np.flip(values, [list(sizes).index(role) for role in flipped])
+        north_up: Keys = {
+            r: (sizes[r] - 1 - i)[::-1] if r in flipped else i for r, i in indices.items()
+        }
+        target = np.flip(values, tuple(list(sizes).index(role) for role in flipped))
         owners, frames = self.owners[indices["time"]], self.frames[indices["time"]]
         for owner in np.unique(owners):
             where = np.flatnonzero(owners == owner)
-            part = self.parts[owner].read(north_up | {"time": frames[where]}, self.step, rho_hv)
+            part = self.parts[owner].read({**north_up, "time": frames[where]}, self.step, rho_hv)
             if part is not None and part.shape == values.shape and not flipped:
                 return part
             before = (slice(None),) * list(sizes).index("time")

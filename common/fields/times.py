@@ -13,7 +13,7 @@ _SAME = 20.0  # seconds; stamps this close are one time
 _NEAR = 25.0  # seconds from a whole minute, for stamps with no regular step to go by
 _MAX_COPIES = 100
 _JITTER = 30.0  # seconds that a stamp may lie from its nominal time, at most a tenth of a step
-_SPREAD = 0.4  # of a step; scans that alternate between 4 and 6 minutes stay within it
+_SPREAD = 0.25  # of a step; scans that alternate between 4 and 6 minutes stay within it
 
 
 def to_utc(time: xr.Variable) -> np.ndarray:
@@ -21,6 +21,8 @@ def to_utc(time: xr.Variable) -> np.ndarray:
     try:
         if time.dtype.kind in "iuf":
             time = xr.coders.CFDatetimeCoder().decode(time.to_base_variable())
+        if isinstance(time.dtype, pd.DatetimeTZDtype) and time.ndim:
+            time = xr.Variable(time.dims, time.to_index().tz_convert(None))
         values = np.atleast_1d(time.values)
         if values.dtype.kind in "OSU":
             text = values.astype(str)
@@ -82,16 +84,20 @@ def _fit(stamps: np.ndarray) -> tuple[np.ndarray, float] | None:
     def offsets(step: float) -> np.ndarray:
         return stamps - step * np.cumsum(np.round(np.diff(stamps, prepend=stamps[0]) / step))
 
+    # With enough gaps some step fits any stamps, so a sparse series must fit its own step tightly.
+    dense = len(stamps) > 0.75 * gaps.sum() / guess
     allowed = min(_JITTER, guess / 10)
     scatter = np.ptp(offsets(measured))
     if scatter < 1e-3 and measured % 10 == 0:
         steps = [measured]
     else:
-        steps = [max(round(guess / unit), 1) * unit for unit in (60, 30, 10)] + [round(measured)]
+        steps = [max(round(guess / unit), 1) * unit for unit in (60, 30, 10)]
+        steps.append(round(measured if dense else guess))
     for step in steps:
         offset = offsets(step)
         spread = np.ptp(offset)
-        if spread > _SPREAD * step or (step != steps[-1] and spread > max(allowed, 1.25 * scatter)):
+        limit = _SPREAD * step if dense else 1.5 * allowed
+        if spread > limit or (step != steps[-1] and spread > max(allowed, 1.25 * scatter)):
             continue
         middle = (offset.max() + offset.min()) / 2
         origin = round(middle)

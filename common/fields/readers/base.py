@@ -22,6 +22,8 @@ from precip_common.fields.lazy import Keys, on_demand, select
 from precip_common.fields.limits import MAX_UNPACKED, check_map
 from precip_common.fields.series import PERIOD
 
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -77,7 +79,7 @@ def require(module: str, extra: str) -> ModuleType:
 def _unpacker(path: Path) -> Callable[..., Any] | None:
     with path.open("rb") as file:
         magic = file.read(3)
-    return {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}.get(magic)
+    return _UNPACKERS.get(magic)
 
 
 def head(path: Path, size: int = 4096) -> bytes:

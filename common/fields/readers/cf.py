@@ -27,6 +27,7 @@ RAIN_NAMES = (
     *("rainrate", "rain_rate", "rainfall_rate", "rainfall_amount", "rainfall", "rain", "precip"),
     *("pr", "tp", "rr", "reflectivity", "dbzh", "dbz"),
 )
+_DEFAULT_FILLS = {"int16": -32767, "uint16": 65535}  # in what a NetCDF writer left unwritten
 _RHO_HV = ("rho_hv", "rhohv", "cross_correlation_ratio")
 
 
@@ -68,6 +69,9 @@ def _deferred(path: Path, name: Hashable, variable: xr.Variable) -> xr.Variable:
     """The variable, read from a file that is opened anew each time, so that none stays open."""
     sizes = {str(dim): size for dim, size in variable.sizes.items()}
     deferred = on_demand(sizes, functools.partial(_read, path, name), variable.attrs)
+    default_fill = _DEFAULT_FILLS.get(str(variable.encoding.get("dtype")))
+    if default_fill and "_FillValue" not in variable.encoding:
+        deferred.attrs.setdefault("nodata", default_fill)
     packing = variable.encoding.keys() & {"scale_factor", "add_offset"}
     deferred.encoding = {key: variable.encoding[key] for key in packing}
     return deferred

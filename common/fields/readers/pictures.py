@@ -33,7 +33,8 @@ def read_pgm(path: Path, options: Options) -> xr.DataArray:
         f"+proj=stere +lon_0={header['centrallongitude']} +lat_0={header['centrallatitude']} "
         f"+lat_ts={header['truelatitude']} +R=6371288 +x_0=380886.310 +y_0=3395677.920"
     )
-    west, south = pyproj.Proj(crs)(*map(float, header["bottomleft"].split()))
+    longitude, latitude = map(float, header["bottomleft"].split())
+    west, south = pyproj.Proj(crs)(longitude, latitude)
     shape = int(size[2]), int(size[1])
     dy, dx = (float(header[f"metersperpixel_{axis}"]) for axis in "yx")
     table = np.append((np.arange(255) - 64) / 2, np.nan)

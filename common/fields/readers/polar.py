@@ -67,7 +67,7 @@ def describe(path: Path, format: str, known: Sequence[Scan] = ()) -> Scan:
     with _tree(path, format, sweep=0) as tree:
         site = Site(*(float(tree[key].mean()) for key in ("latitude", "longitude", "altitude")))
         sweep = next(child for name, child in tree.children.items() if name.startswith("sweep"))
-        start = np.datetime64(sweep["time"].min().values, "ns")
+        start = np.nanmin(sweep.dataset["time"].values)
         reach, moments = float(sweep["range"].max()), set(_moments(sweep.dataset))
     return Scan(path, format, site, start, reach, moments)
 
@@ -143,7 +143,7 @@ def gather(scans: Sequence[Scan]) -> dict[np.datetime64, list[Scan]]:
     radars = sorted(map(_volumes, by_site.values()), key=len, reverse=True)
     anchors = np.array([volume[0].start for volume in radars[0]])
     step = float(seconds(np.diff(anchors)).min()) if len(anchors) > 1 else _CYCLE
-    cycles = defaultdict(list)
+    cycles: dict[np.datetime64, list[Scan]] = defaultdict(list)
     for volume in itertools.chain(*radars):
         lags = seconds(volume[0].start - anchors)
         time = anchors[np.abs(lags).argmin()]
