@@ -97,6 +97,8 @@ def _parser(system: System) -> argparse.ArgumentParser:
     reading.add_argument("--time_step", type=float, metavar="MINUTES")
     reading.add_argument("--pixel_size", type=float, metavar="METRES")
     reading.add_argument("--zr", type=float, nargs=2, metavar=("A", "B"), help="Z = A R^B")
+    reading.add_argument("--variable", help="which NetCDF variable or ODIM quantity to read")
+    reading.add_argument("--radius", type=float, metavar="METRES", help="of a polar volume's grid")
     hosts = parser.add_argument_group("training on several hosts")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or `auto` on SLURM and TPU pods")
     hosts.add_argument("--processes", type=int, metavar="COUNT")

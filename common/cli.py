@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from precip_common.arguments import System, parse
 from precip_common.errors import InputError, TrainingError
-from precip_common.settings import DataSettings, from_config
+from precip_common.settings import from_config
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from precip_common.training.weights import Weights
 
 __all__ = ["Request", "System", "main", "run"]
-READING = ("units", "time_step", "pixel_size", "zr")
+READING = ("units", "time_step", "pixel_size", "zr", "variable", "radius")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def run(system: System, argv: Sequence[str]) -> int:
     try:
         args, config, overrides = parse(system, argv)
         if args.mode == "inspect":
-            _inspect(args, config)
+            _inspect(args, _settings(system, config))
         elif args.mode == "train":
             _train(system, args, config, overrides)
         else:
@@ -85,23 +85,26 @@ def _workdir(args: argparse.Namespace, config: ConfigDict) -> Path:
     return Path(args.workdir or Path("runs", config.name))
 
 
-def _inspect(args: argparse.Namespace, config: ConfigDict) -> None:
+def _settings(system: System, config: ConfigDict) -> Any:
+    return from_config(importlib.import_module(f"{system.package}.settings").Settings, config)
+
+
+def _inspect(args: argparse.Namespace, settings: Any) -> None:
     from precip_common.inspection import inspect
 
-    names = [entry.name for entry in dataclasses.fields(DataSettings)]
-    data = from_config(DataSettings, {name: config.data[name] for name in names})
-    if not (source := args.input or data.path):
+    if not (source := args.input or settings.data.path):
         raise InputError("Name the files to inspect with --input.")
     picture = (args.output or Path("inspect.png")).with_suffix(".png")
-    print(inspect(source, data, picture, **(data.reading | _reading(args))))
+    options = settings.data.reading | _reading(args)
+    print(inspect(source, settings.data, picture, frames=settings.frames, **options))
 
 
 def _train(
     system: System, args: argparse.Namespace, config: ConfigDict, overrides: dict[str, Any]
 ) -> None:
-    if args.input or args.zr:
+    if args.input or args.zr or args.variable or args.radius:
         raise InputError(
-            "--input and --zr are for --mode=predict, evaluate and inspect. "
+            "--input, --zr, --variable and --radius are for predict, evaluate and inspect. "
             "To train on files, give --config.data.path=DIR."
         )
     import jax
@@ -119,7 +122,7 @@ def _train(
     if config.init_from:  # fine-tuning takes its architecture from the weights
         start = _load(system, config.init_from, config, overrides)
         config.model = ConfigDict(start.config["model"])
-    settings = from_config(importlib.import_module(f"{system.package}.settings").Settings, config)
+    settings = _settings(system, config)
     commands = importlib.import_module(f"{system.package}.commands")
     workdir = _workdir(args, config)
     commands.train(settings, Run(workdir, settings))

@@ -41,8 +41,7 @@ def open_source(settings: Settings) -> Source:
 
 
 def _radar(settings: Settings) -> Source:
-    data, history = settings.data, settings.model.history
-    length = history + settings.model.leads
+    data, history, length = settings.data, settings.model.history, settings.frames
     archive = open_archive(data, length)
 
     def read(placement: Placement, rng: np.random.Generator) -> np.ndarray:
@@ -83,7 +82,7 @@ def _imitation(settings: Settings) -> Source:
 
 
 def _benchmark(settings: Settings) -> Source:
-    data, length = settings.data, settings.model.history + settings.model.leads
+    data, length = settings.data, settings.frames
     protocol, cache = asdict(getattr(data, data.dataset)), cache_dir() / "datasets"
     try:
         benchmark = datasets.open_benchmark(data.dataset, data.path, length, cache, **protocol)

@@ -38,7 +38,7 @@ def evaluate(model: Nowcaster, request: Request) -> None:
         data_range=tuple(record["value_range"] or RAIN_RANGE),
         pools=(4, 16),
         image=True,
-        lpips=lpips.load(None if backbone == "hub" else backbone) if backbone else None,
+        lpips=lpips.load(backbone) if backbone else None,
         spectra=model.quantity == "rain",
         fss_scales=FSS_SCALES,
     )
@@ -103,24 +103,25 @@ def _rivals(model: Nowcaster, steps: int, members: int) -> dict[str, Method]:
     if model.quantity != "rain":
         return {}
 
-    def advected(past: xr.DataArray, count: int = 0) -> np.ndarray:
-        frames = north_up(past)
-        flow = np.asarray(estimate_flow(frames))
-        flows = [flow + _smooth_noise(k, flow.shape) for k in range(count)] or [flow]
-        return np.array(jax.device_get([extrapolate(frames[-1], f, steps) for f in flows]))
-
     def steps_ensemble(past: xr.DataArray) -> np.ndarray:
         field = recent(past, 2)
         scales = {"spacing": float(np.mean(field.grid.spacing)), "step": field.step or 0.0}
         return baselines.steps_ensemble(north_up(past), steps, members, **scales)
 
-    rivals: dict[str, Method] = {"extrapolation": advected}
+    rivals: dict[str, Method] = {"extrapolation": lambda past: advected(north_up(past), steps)}
     if members > 1:
-        rivals["perturbed flows"] = functools.partial(advected, count=members)
+        rivals["perturbed flows"] = lambda past: advected(north_up(past), steps, members)
     if model.settings.evaluation.peers and baselines.available():
         rivals["S-PROG"] = lambda past: baselines.sprog(north_up(past), steps)
         rivals["STEPS"] = steps_ensemble
     return rivals
+
+
+def advected(frames: np.ndarray, steps: int, members: int = 0) -> np.ndarray:
+    """The latest frame carried along our motion, or along `members` smooth perturbations of it."""
+    flow = np.asarray(estimate_flow(frames))
+    flows = [flow + _smooth_noise(member, flow.shape) for member in range(members)] or [flow]
+    return np.array(jax.device_get([extrapolate(frames[-1], each, steps) for each in flows]))
 
 
 def _smooth_noise(member: int, shape: tuple[int, ...]) -> np.ndarray:

@@ -173,3 +173,8 @@ class Settings:
             self.model.first_guess and self.data.dataset == "radar"
         ):
             raise InputError("The calibration stage needs model.first_guess and a radar archive.")
+
+    @property
+    def frames(self) -> int:
+        """The length of a training window."""
+        return self.model.history + self.model.leads

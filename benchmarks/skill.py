@@ -1,0 +1,146 @@
+"""python -m benchmarks.skill TASK FOLDER: a model's skill beside pysteps, on one event per file.
+
+Each event gives four starts spread over its wetter half, in its wettest 320 x 320 pixels. Scores
+pool an event's starts and leads; the table has their geometric means over the events. CSI is the
+mean over 0.5, 2 and 5 mm/h, of the matched mean for an ensemble. `spectrum` is the members' error
+in dB over the octaves from 2 to 64 pixels.
+"""
+
+import argparse
+import copy
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from precip_common import open_rain
+from precip_common.datasets.archive import wettest
+from precip_common.fields import list_files, recent
+from precip_common.forecasting import THRESHOLDS, Method, north_up
+from precip_common.verification import Scores, baselines
+
+HISTORY, SIZE, STARTS, MEMBERS, FACTOR = 8, 320, 4, 8, 4
+TASKS = {
+    "nowcast": ("fadiff_jax", 12),
+    "motion": ("motion3d_jax", 16),
+    "downscale": ("edgegeo_jax", 1),
+}
+COLUMNS = {
+    "crps": "CRPS",
+    "csi": "CSI",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "spectral_distance": "spectrum",
+    "volume_bias": "bias",
+}
+
+
+def cases(event: xr.DataArray, task: str) -> Iterator[tuple[xr.DataArray, np.ndarray]]:
+    """What a method is given, and the north-up truth."""
+    leads, rain = TASKS[task][1], wettest(event, SIZE)
+    rain = rain[:, : rain.shape[1] // FACTOR * FACTOR, : rain.shape[2] // FACTOR * FACTOR]
+    starts = np.arange(HISTORY, len(rain) - leads + 1)
+    cover = (rain.values[starts - 1] >= THRESHOLDS[0]).mean((1, 2))
+    starts = starts[cover >= np.median(cover)]
+    for start in starts[np.linspace(0, len(starts) - 1, STARTS).round().astype(int)]:
+        truth, given = rain[start : start + leads], rain[start - HISTORY : start]
+        seen = north_up(given)[-1]
+        if task == "downscale":
+            blocks = truth.coarsen(dict.fromkeys(truth.dims[1:], FACTOR))
+            given = blocks.reduce(np.mean).assign_attrs(truth.attrs)
+            seen = north_up(given).repeat(FACTOR, 1).repeat(FACTOR, 2)
+        yield given, np.where(np.isnan(seen), np.nan, north_up(truth))
+
+
+def ours(task: str, model: Any) -> Method:
+    options = {
+        "nowcast": {"steps": 12, "members": MEMBERS},
+        "motion": {"steps": 16},
+        "downscale": {"members": MEMBERS},
+    }[task]
+
+    def predict(given: xr.DataArray) -> np.ndarray:
+        values = north_up(model.predict(given, **options)["precip_rate"])
+        return values.reshape(-1, *values.shape[-3:])
+
+    return predict
+
+
+def peers(task: str) -> dict[str, Method]:
+    def on_arrays(method: Callable[..., np.ndarray], **options: Any) -> Method:
+        return lambda given: method(north_up(given), TASKS[task][1], **options)
+
+    def steps(given: xr.DataArray) -> np.ndarray:
+        field = recent(given, HISTORY)
+        scales = {"spacing": float(np.mean(field.grid.spacing)), "step": field.step}
+        return baselines.steps_ensemble(field.values, 12, MEMBERS, **scales)
+
+    def bicubic(given: xr.DataArray) -> np.ndarray:
+        coarse = np.nan_to_num(north_up(given)[0])
+        return ndimage.zoom(coarse, FACTOR, mode="nearest", grid_mode=True).clip(0)[None, None]
+
+    if task == "downscale":
+        rainfarm = functools.partial(baselines.rainfarm, factor=FACTOR, members=MEMBERS)
+        return {
+            "cubic spline": bicubic,
+            "RainFARM": lambda given: rainfarm(north_up(given)[0])[:, None],
+        }
+    methods = {"persistence": on_arrays(baselines.persistence)}
+    if task == "motion":
+        return methods | {
+            name: on_arrays(baselines.extrapolation, method=name)
+            for name in baselines.MOTION_METHODS
+        }
+    from fadiff_jax.evaluation import advected
+
+    return methods | {
+        "our extrapolation": on_arrays(advected),
+        "perturbed flows": on_arrays(advected, members=MEMBERS),
+        "S-PROG": on_arrays(baselines.sprog),
+        "STEPS": steps,
+    }
+
+
+def with_sampler(model: Any, choice: str) -> Any:
+    solver, calls = choice.split(":")
+    record = copy.deepcopy(model.weights.record)
+    record["config"]["sampler"] |= {"solver": solver, "calls": int(calls)}
+    return type(model)(dataclasses.replace(model.weights, record=record))
+
+
+def score(method: Method, event: list[tuple[xr.DataArray, np.ndarray]]) -> list[float]:
+    scores = Scores(THRESHOLDS, spectra=True)
+    for given, truth in event:
+        scores.add(method(given), truth)
+    pooled = scores.result()["pooled"]
+    pooled.setdefault("crps", pooled["mae"])
+    return [np.nanmean(pooled[name]) for name in COLUMNS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.skill", description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("events", nargs="+", help="a folder, or files")
+    parser.add_argument("--workdir", nargs="+", default=["shipped"], help="runs or exports")
+    parser.add_argument("--sampler", nargs="+", default=[], metavar="SOLVER:CALLS")
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+    methods = {} if args.no_peers else peers(args.task)
+    for workdir in args.workdir:
+        model = importlib.import_module(TASKS[args.task][0]).load(workdir)
+        variants = {f"{workdir}, {choice}": with_sampler(model, choice) for choice in args.sampler}
+        methods |= {name: ours(args.task, m) for name, m in (variants or {workdir: model}).items()}
+    events = [list(cases(open_rain(file).load(), args.task)) for file in list_files(args.events)]
+    print(f"| method | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
+    for name, method in methods.items():
+        means = np.exp(np.log([score(method, event) for event in events]).mean(0))
+        print(f"| {name} | {' | '.join(f'{value:.3f}' for value in means)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
