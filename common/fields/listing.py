@@ -32,6 +32,8 @@ def list_files(source: Source) -> list[Path]:
     entries = [source] if isinstance(source, str | os.PathLike) else list(source)
     files: set[Path] = set()
     for entry in entries:
+        if not isinstance(entry, str | os.PathLike):
+            raise InputError(f"Give paths, not {type(entry).__name__}; arrays need no opening.")
         path = Path(entry).expanduser()
         if path.is_file() or is_zarr(path):
             files.add(path)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import importlib.metadata
-import itertools
+import io
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from precip_common.fields.axes import REFERENCE_TIME, ROLES, role_of
 from precip_common.fields.field import Field
 from precip_common.fields.grid import metres_in
 from precip_common.fields.units import RATE
-from precip_common.files import replacing
+from precip_common.files import replacing, require_space
 
 _RAIN = {"units": RATE, "standard_name": "lwe_precipitation_rate", "long_name": "rain rate"}
 _DEFAULT_ATTRS = {
@@ -74,19 +74,19 @@ def write_members(members: Iterable[xr.Dataset], path: str | Path) -> None:
     """`write_netcdf` for an ensemble that arrives in parts, each with a `member` dimension."""
     parts = map(_prepared, members)
     with _writing(path) as partial:
-        for first in itertools.islice(parts, 1):
-            _write(first, partial, unlimited=("member",))
-            del first
-            break
-        else:
+        if (first := next(parts, None)) is None:
             raise InputError("There are no members to write; ask for at least one.")
+        _write(first, partial, unlimited=("member",))
+        del first  # one part in memory at a time
         with h5netcdf.File(partial, "a") as file:
             for part in parts:
+                require_space(partial.parent, part.nbytes + 2**20, f"The next member of {path}")
                 start = file.dimensions["member"].size
                 file.resize_dimension("member", start + part.sizes["member"])
                 for name, variable in part.variables.items():
                     if "member" in variable.dims:
                         file.variables[name][start:] = variable.values
+                file.flush()
                 del part
 
 
@@ -97,7 +97,8 @@ def _writing(path: str | Path) -> Iterator[Path]:
             yield partial
     except OSError as error:
         raise InputError(
-            f"Cannot write {path}: {error}. Choose a file in a writable folder with enough space."
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Choose a file in a writable folder with enough space."
         ) from error
 
 
@@ -156,4 +157,7 @@ def _write(dataset: xr.Dataset, path: Path, unlimited: tuple[str, ...] = ()) -> 
             encoding[name] = {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": chunks}
         elif name in dataset.coords:
             encoding[name] = {"_FillValue": None}
-    dataset.to_netcdf(path, engine="h5netcdf", encoding=encoding, unlimited_dims=unlimited)
+    # Built in memory: once one of its own writes has failed, HDF5 crashes the process on exit.
+    content = io.BytesIO()
+    dataset.to_netcdf(content, engine="h5netcdf", encoding=encoding, unlimited_dims=unlimited)
+    path.write_bytes(content.getbuffer())

@@ -67,8 +67,8 @@ class _Stack:
             part = self.parts[owner].read({**north_up, "time": frames[where]}, self.step, rho_hv)
             if part is not None and part.shape == values.shape and not flipped:
                 return part
-            before = (slice(None),) * list(sizes).index("time")
-            target[(*before, where)] = np.nan if part is None else part
+            axis = list(sizes).index("time")
+            target.swapaxes(0, axis)[where] = np.nan if part is None else part.swapaxes(0, axis)
         return values
 
 

@@ -87,7 +87,7 @@ def read_npz(path: Path, options: Options) -> xr.DataArray:
     if name is None:
         raise InputError(
             f"None of its arrays ({', '.join(headers)}) is clearly the rain. Name it with "
-            "`variable=`. Pickled objects are never loaded."
+            "--variable or `variable=`. Pickled objects are never loaded."
         )
     small: dict[str, Any] = {
         key: _load(path, key)

@@ -35,7 +35,9 @@ def open_dataset(path: Path) -> xr.Dataset:
     """Opens without reading any coordinate, whose declared length may be vast."""
     if path.is_dir():
         options: dict[str, Any] = {"engine": "zarr", "consolidated": False}
-    elif head(path).startswith(b"CDF"):
+    elif (magic := head(path, 4)) == b"CDF\x05":
+        raise InputError("It is 64-bit NetCDF 3 (CDF-5). Convert it with `nccopy -k nc4`.")
+    elif magic.startswith(b"CDF"):
         options = {"engine": "scipy"}
     else:
         options = {"engine": "h5netcdf", "phony_dims": "access"}
@@ -120,7 +122,7 @@ def _choose(dataset: xr.Dataset, wanted: str | None) -> Hashable:
         raise InputError("It holds no map of rain or reflectivity. Leave it out.")
     raise InputError(
         f"It has no variable {'named ' + repr(wanted) if wanted else 'that is clearly the rain'}. "
-        f"Choose among {', '.join(map(str, maps))} with `variable=`."
+        f"Choose among {', '.join(map(str, maps))} with --variable or `variable=`."
     )
 
 

@@ -88,7 +88,7 @@ def read(path: Path, options: Options) -> xr.DataArray:
         if quantity is None:
             raise InputError(
                 f"It holds {', '.join(found) or 'nothing'}, but none of {', '.join(wanted)}. "
-                "Leave it out, or name the quantity with `variable=` and state its units."
+                "Leave it out, or name the quantity with --variable and state its units."
             )
         layers = found[quantity]
         data, coords = layers[0], _coordinates(layers[0])

@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pyproj
 import pytest
@@ -82,6 +84,21 @@ def test_a_failed_write_leaves_the_old_file_alone(rain, tmp_path):
         write_netcdf(dataset, path / "below_a_file.nc")
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == old
+
+
+def test_a_full_disk_is_refused_plainly(rain, tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    dataset, limits = forecast(rain), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(InputError, match="enough space"):
+            write_netcdf(dataset, tmp_path / "out.nc")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=100))
+    with pytest.raises(InputError, match="next member"):
+        write_members([dataset.isel(member=[k]) for k in range(3)], tmp_path / "out.nc")
+    assert not list(tmp_path.iterdir())
 
 
 def in_km(rain):

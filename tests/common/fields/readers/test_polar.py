@@ -199,7 +199,7 @@ def test_a_real_nexrad_volume_agrees_with_py_arts_grid(real_data, tmp_path):
     later = bytearray(path.read_bytes())
     later[16:20] = (int.from_bytes(later[16:20]) + 300_000).to_bytes(4)  # milliseconds of the day
     (tmp_path / "later").write_bytes(later)
-    ours = open_rain([path, tmp_path / "later"], radius=128_000)
+    ours = open_rain([shutil.copy(path, tmp_path / "first"), tmp_path / "later"], radius=128_000)
     assert ours["time"][1] - ours["time"][0] == np.timedelta64(5, "m")
     ours = ours[:1].load()
     theirs = open_rain(real_data / "volumes" / "nexrad_klbb_20160601.nc").sortby("y", False).load()
