@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import io
 import logging
+import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from typing import Any, ClassVar
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
+from tqdm import tqdm
 
 from fadiff_jax.datasets.benchmark import CIKM, SEVIR, SIZE, Records
 from precip_common.files import require_space
@@ -25,11 +28,13 @@ log = logging.getLogger(__name__)
 
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
-        """Some releases ask Google's bucket about every builder that they construct."""
+        """Unless told otherwise, this asks Google's bucket about every new builder."""
 
 
-class Part(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class Part(ShardBasedBuilder):
     """The sequences of one source, in its order.
+
+    The usual base, `GeneratorBasedBuilder`, imports TensorFlow once a split passes 1 GB.
 
     Args:
         cache: the folder for all prepared data.
@@ -43,35 +48,31 @@ class Part(tfds.core.GeneratorBasedBuilder, skip_registration=True):
 
     def __init__(self, cache: Path, source: str, files: Iterable[Path] = ()) -> None:
         states = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-        self._source, self._prefix = source, _digest(source)
-        super().__init__(
-            data_dir=cache.resolve(),
-            config=tfds.core.BuilderConfig(name=f"{self._prefix}_{_digest(states)}"),
-            file_format="array_record",
-        )
+        self._source, self._folder = source, cache.resolve() / self.name / _digest(source)
+        super().__init__(data_dir=self._folder / _digest(states), file_format="array_record")
+
+    def is_prepared(self) -> bool:
+        """The folder appears whole, by renaming. The base logs a warning when it is absent."""
+        return self.data_path.exists()
 
     def records(self, read: Callable[[], Iterable[np.ndarray]], count: int) -> Records:
-        """The prepared copy. If there is none, `read` gives its about `count` sequences."""
-        folder = Path(self.data_dir_root, self.name)
+        """The prepared copy. If there is none, `read` gives its sequences, at most `count`."""
         if not self.is_prepared():
-            folder.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(folder / f"{self._prefix}.lock"):  # hosts may share the cache
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self._folder.with_suffix(".lock")):  # hosts may share the cache
                 if not self.is_prepared():
-                    self._prepare(folder, read, count)
+                    self._prepare(read, count)
         self.info.read_from_directory(self.data_dir)
         return self.as_data_source("sequences")
 
-    def _prepare(self, folder: Path, read: Callable[[], Iterable[np.ndarray]], count: int) -> None:
-        for outdated in folder.glob(f"{self._prefix}_*"):  # also what a killed process left
-            shutil.rmtree(outdated)
-        # tensorflow-datasets may spill a part to disk before it writes it.
-        require_space(folder, 2 * count * np.prod(self.SHAPE), f"Preparing {self._source}")
-        log.info("Preparing %s in %s", self._source, folder)
+    def _prepare(self, read: Callable[[], Iterable[np.ndarray]], count: int) -> None:
+        shutil.rmtree(self._folder)  # an outdated copy, or what a killed process left
+        require_space(self._folder, count * math.prod(self.SHAPE), f"Preparing {self._source}")
+        log.info("Preparing %s in %s", self._source, self._folder)
         self._read = read
         with contextlib.redirect_stdout(io.StringIO()):  # it announces a download of unknown size
             self.download_and_prepare(
-                download_dir=folder,
-                download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
             )
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -80,15 +81,17 @@ class Part(tfds.core.GeneratorBasedBuilder, skip_registration=True):
             builder=self,
             description=self.__doc__,
             features=tfds.features.FeaturesDict({"frames": frames}),
-            disable_shuffling=True,
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        return {"sequences": self._generate_examples()}
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Any]:
+        return {"sequences": [self._examples]}
 
-    def _generate_examples(self) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        for index, frames in enumerate(self._read()):
-            yield index, {"frames": frames}
+    def _examples(self) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        example = {}  # one for all: the writer holds on to every example until it has counted them
+        sequences = tqdm(self._read(), Path(self._source).name, unit=" sequences", disable=None)
+        for index, frames in enumerate(sequences):
+            example["frames"] = frames
+            yield index, example
 
 
 class SevirVil(Part):

@@ -13,6 +13,7 @@ from precip_common.errors import InputError
 log = logging.getLogger(__name__)
 
 _COLUMNS = ["id", "file_name", "file_index", "img_type", "time_utc", "pct_missing"]
+_SENSORS = ("vil", "vis", "ir069", "ir107", "lght")
 _CURE = "Use SEVIR's own CATALOG.csv, or save this one as a UTF-8 CSV file with its header first."
 
 
@@ -40,7 +41,10 @@ def read_events(path: Path) -> pd.DataFrame:
     if absent := [name for name in _COLUMNS if list(table.columns).count(name) != 1]:
         raise InputError(f"{path} needs one column each named {', '.join(absent)}. {_CURE}")
     table = table[_COLUMNS].fillna("").apply(lambda column: column.str.strip())
-    table = table[table["img_type"].str.lower() == "vil"]
+    sensor = table["img_type"].str.lower()
+    known = sensor.isin(_SENSORS) | (table["file_name"] == "")
+    _require(path, table["img_type"], known, f"one of {', '.join(_SENSORS)}")
+    table = table[sensor == "vil"]
     if table.empty:
         raise InputError(f"{path} has no row whose img_type is vil. {_CURE}")
     index, missing = (

@@ -5,6 +5,7 @@ All hold sequences of 15 frames of 101 x 101 bytes, 6 minutes apart; dBZ = 95 p 
 
 import functools
 import logging
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -93,7 +94,7 @@ def _prepare(
                     f"255: it has the shape {values.shape} and values from {values.min():g} to "
                     f"{values.max():g}."
                 )
-            masked += np.count_nonzero(values == MISSING)
+            masked += int(np.count_nonzero(values == MISSING))
             yield values.astype(np.int16).astype(np.uint8)  # -1 wraps to MISSING
         if masked:  # the converter behind the PNG folders casts to bytes before it tests for -1
             log.warning("%s: %d pixels of 255 (85 dBZ) are taken as missing.", source, masked)
@@ -108,9 +109,9 @@ def _from_text(root: Path, train: Path, cache: Path, height: int) -> tuple[Parts
         raise InputError(f"{root} has train.txt, but needs testA.txt or testB.txt too.")
 
     def prepare(file: Path) -> Selection:
-        if not (size := file.stat().st_size):
-            raise InputError(f"{file} is empty. Fetch it again.")
-        count = size // (2 * _HEIGHTS * int(np.prod(_SHAPE)))  # a value takes two bytes or more
+        count = file.stat().st_size // (2 * _HEIGHTS * math.prod(_SHAPE))  # "0 " is two bytes
+        if not count:
+            raise InputError(f"{file} is too short for one line of CIKM. Fetch it again.")
         read = functools.partial(_read_text, file, height)
         return _prepare(cache, f"{file} (height {height})", [file], read, count)
 
@@ -150,7 +151,12 @@ def _read_text(file: Path, height: int) -> Iterator[tuple[str, np.ndarray]]:
 
 def _from_hdf5(file: Path, cache: Path) -> Parts:
     def read(group: h5py.Group, samples: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-        return ((f"{file}: {group.name}/{sample}", group[sample][()]) for sample in samples)
+        for sample in samples:
+            place = f"{file}: {group.name}/{sample}"
+            try:
+                yield place, group[sample][()]
+            except (OSError, KeyError) as error:
+                raise InputError(f"{place} is damaged ({error}). Fetch it again.") from error
 
     try:
         data = h5py.File(file)

@@ -6,6 +6,7 @@ split; the default dates are Earthformer's.
 
 import functools
 import logging
+import math
 import shutil
 import urllib.parse
 from collections.abc import Iterator
@@ -186,7 +187,7 @@ def _from_bucket(url: str, cache: Path, resize: str) -> tuple[pd.DataFrame, Part
         remotes = {n: bucket.look_up(urls[n]) for n in counts if not builders[n].is_prepared()}
         if remotes:
             sizes = [remote.size for remote in remotes.values()]
-            kept = sum(counts[name] for name in remotes) * np.prod(_LOW)
+            kept = sum(counts[name] for name in remotes) * math.prod(_LOW)
             log.warning(
                 "Fetching %.1f GB of SEVIR in %d files from %s. Each is reduced and deleted; at "
                 "most %.1f GB stay in %s. An interrupted run resumes.",

@@ -60,6 +60,7 @@ def test_every_vil_row_of_a_repeated_id_is_dropped(tmp_path):
         (["2019-01-02", "43597.77"], {}, "line 3: time_utc is '43597.77'"),
         (TIMES, {"file_index": [0, 1, -2]}, "line 4: file_index"),
         (TIMES, {"pct_missing": [0, "none", 0]}, "line 3: pct_missing"),
+        (TIMES, {"img_type": ["vil", "vil.", "VIL"]}, "line 3: img_type"),
         (TIMES, {"img_type": "vis"}, "no row whose img_type is vil"),
     ],
 )

@@ -82,7 +82,7 @@ def test_events_that_the_files_contradict_are_left_out(sevir, event_numbers, cap
 def test_only_a_changed_file_is_prepared_again(sevir, event_numbers):
     _, second = sevir.standard(low=True)
     load(sevir)
-    copies = lambda: set(sevir.root.parent.glob("cache/sevir_vil/*/1.0.0"))  # noqa: E731
+    copies = lambda: set(sevir.root.parent.glob("cache/sevir_vil/*/*"))  # noqa: E731
     before = copies()
     with h5py.File(second, "r+") as data:
         data["vil"][1] = np.full((128, 128, 25), 255)
