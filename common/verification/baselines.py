@@ -8,6 +8,7 @@ do. It cannot take gaps, so unobserved pixels are dry to it.
 import contextlib
 import importlib.util
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 
@@ -15,6 +16,8 @@ import numpy as np
 
 from precip_common.errors import InputError
 from precip_common.settings import require_choice
+
+log = logging.getLogger(__name__)
 
 # pysteps' name for each motion method, and the number of frames that it is given.
 MOTION_METHODS = {
@@ -53,24 +56,16 @@ def extrapolation(past: np.ndarray, steps: int, method: str = "lucas-kanade") ->
 
 def sprog(past: np.ndarray, steps: int) -> np.ndarray:
     """S-PROG: extrapolation in which small scales fade as fast as they have been changing."""
-    return _nowcast("sprog", _decibels(past, 3, "S-PROG"), motion(past), steps, precip_thr=_WET)
+    return _cascade("sprog", past, steps)
 
 
 def steps_ensemble(
     past: np.ndarray, steps: int, members: int, *, spacing: float, step: float, seed: int = 0
 ) -> np.ndarray:
     """STEPS: S-PROG with noise for what fades. `spacing` is in metres and `step` in seconds."""
-    return _nowcast(
-        "steps",
-        _decibels(past, 3, "STEPS"),
-        motion(past),
-        steps,
-        precip_thr=_WET,
-        n_ens_members=members,
-        kmperpixel=spacing / 1000,
-        timestep=step / 60,
-        seed=seed,
-    )
+    scales = {"kmperpixel": spacing / 1000, "timestep": step / 60}
+    forecast = _cascade("steps", past, steps, n_ens_members=members, seed=seed, **scales)
+    return np.broadcast_to(forecast, (members, *forecast.shape[1:]))
 
 
 def rainfarm(coarse: np.ndarray, factor: int, members: int, seed: int = 0) -> np.ndarray:
@@ -96,6 +91,17 @@ def _decibels(past: np.ndarray, frames: int, method: str) -> np.ndarray:
         raise InputError(f"{method} needs {frames} past frames, and has {len(past)}.")
     rain = np.asarray(past[-frames:], np.float64)
     return np.where(rain >= 0.1, 10 * np.log10(np.fmax(rain, 0.1)), _DRY)
+
+
+def _cascade(name: str, past: np.ndarray, steps: int, **options: float) -> np.ndarray:
+    """Frozen, flat or partly dry frames can make pysteps' fit singular. Extrapolation stands in,
+    so that every method is still scored on the same cases."""
+    decibels, velocity = _decibels(past, 3, name), motion(past)
+    try:
+        return _nowcast(name, decibels, velocity, steps, precip_thr=_WET, **options)
+    except ValueError as error:
+        log.warning("pysteps' %s failed on a case (%s); it counts as extrapolation.", name, error)
+        return _nowcast("extrapolation", decibels[-1], velocity, steps)
 
 
 def _nowcast(

@@ -84,11 +84,9 @@ class Fractions:
                 counts = window_sums(pair, scale)
                 if frame.pixels < frame.scored.size:
                     counts *= frame.scored
-                forecast, observed = flat = counts.reshape(2, -1).astype(np.float64)
-                moments[s, :, t] = (
-                    np.einsum("i,i", forecast, observed),
-                    np.einsum("ki,ki", flat, flat),
-                )
+                counts = counts.astype(np.float32)  # for one row's sum; rows add up in 64 bits
+                rows = np.vecdot(*counts), np.vecdot(counts, counts)
+                moments[s, :, t] = [row.sum(dtype=np.float64) for row in rows]
         return {"fractions": moments}
 
     def finish(self, sums: Sums) -> dict[str, Any]:

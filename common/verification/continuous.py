@@ -13,8 +13,8 @@ class Errors:
     """ME, MAE, MSE and RMSE of forecast - observed, and the ratio of the volumes above dry.
 
     With a `peak` (the width of the data's range), `psnr` is 10 log10(peak^2 / MSE), and
-    `frame_psnr` is the mean of each frame's own PSNR, which most papers print. The second is never
-    lower on equal frames, and leaves out exact frames, whose PSNR is infinite.
+    `frame_psnr` is the mean of each frame's own PSNR, as in DiffCast. It leaves out exact frames,
+    whose PSNR is infinite.
     """
 
     peak: float | None

@@ -48,8 +48,8 @@ def rain_colours(units: str) -> tuple[Colormap, BoundaryNorm]:
 
     require_choice("units", units, tuple(_LEVELS))
     levels = _LEVELS[units]
-    steps = cmweather.cm_colorblind.HomeyerRainbow(np.linspace(0.04, 1, len(levels)))
-    colours = ListedColormap(steps[:-1]).with_extremes(under="white", over=steps[-1], bad=MISSING)
+    steps = cmweather.cm_colorblind.HomeyerRainbow(np.linspace(0.04, 0.96, len(levels) - 1))
+    colours = ListedColormap(steps).with_extremes(under="white", over="#5c0a4a", bad=MISSING)
     return colours, BoundaryNorm(levels, len(levels) - 1)
 
 

@@ -47,8 +47,8 @@ def write_report(
         step: seconds between leads; without it the curves count steps.
     """
     results = _results(scores)
-    record = {"title": title, "facts": facts, "units": units, "step": step, "scores": results}
-    record["tables"] = tables or {}
+    about = {"title": title, "facts": facts, "units": units, "step": step}
+    record = {**about, "scores": results, "tables": tables or {}}
     with replacing(Path(folder, "scores.json")) as partial:
         partial.write_text(json.dumps(_strict(record), indent=1, allow_nan=False), "utf-8")
 

@@ -19,11 +19,23 @@ _WINDOW = 11
 _NAMES = ("ssim", "ssim_low", "ssim_mid", "ssim_high")
 
 
+def _blur(picture: jax.Array) -> jax.Array:
+    """dm-pix's Gaussian filter as sums of shifted slices, which a CPU runs far faster."""
+    taps = np.exp(-0.5 * ((np.arange(_WINDOW) - _WINDOW // 2) / 1.5) ** 2)
+    for axis in (0, 1):
+        size = picture.shape[axis] - _WINDOW + 1
+        terms = (
+            tap * jax.lax.slice_in_dim(picture, start, start + size, axis=axis)
+            for start, tap in enumerate((taps / taps.sum()).tolist())
+        )
+        picture = jax.lax.optimization_barrier(functools.reduce(jax.lax.add, terms))
+    return picture
+
+
 @functools.partial(jax.jit, static_argnames="peak")
 def _ssim_map(a: jax.Array, b: jax.Array, peak: float) -> jax.Array:
-    return dm_pix.ssim(
-        a[..., None], b[..., None], max_val=peak, filter_size=_WINDOW, return_map=True
-    )[..., 0]
+    a, b = a[..., None], b[..., None]
+    return dm_pix.ssim(a, b, max_val=peak, filter_fn=_blur, return_map=True)[..., 0]
 
 
 def split_bands(fields: np.ndarray, spacing: tuple[float, float]) -> np.ndarray:

@@ -88,7 +88,7 @@ def cell(value: object, best: bool = False) -> Cell:
         return Cell("" if value is None else str(value))
     if not math.isfinite(value):
         return Cell("-", True)
-    size = abs(value)
+    size = abs(float(value))
     form = ".2e" if 0 < size < 1e-3 else ".4f" if size < 1 else ".3f" if size < 10 else ".2f"
     return Cell(format(value, form), True, best)
 
@@ -113,9 +113,18 @@ def _by_method(caption: str, methods: Sequence[str], columns: dict[str, list[Cel
 
 
 def _overall(results: Mapping[str, dict[str, Any]], summary: str, name: str) -> list[Cell]:
-    """A score of each method; for a score of events, its mean over the thresholds."""
-    values = [np.ravel(result[summary].get(name, math.nan)) for result in results.values()]
-    return _cells(name, [float(defined_mean(value)) for value in values])
+    """A score of each method; for a score of events, its mean over the thresholds.
+
+    Thresholds that no observation reaches are left out, or a single false alarm there would add a
+    zero to one method's mean and nothing to the others'.
+    """
+    values = []
+    for result in results.values():
+        value = result[summary].get(name, math.nan)
+        if isinstance(value, list):
+            value = defined_mean(np.where(np.isnan(result["pooled"]["pod"]), np.nan, value))
+        values.append(float(value))
+    return _cells(name, values)
 
 
 def _names(results: Mapping[str, dict[str, Any]]) -> list[str]:
@@ -129,7 +138,9 @@ def headline(results: Mapping[str, dict[str, Any]]) -> Table:
     if all(result["members"] == 1 for result in results.values()):
         names.remove("crps")  # equal to the MAE
     columns = {label(name): _overall(results, "pooled", name) for name in names}
-    return _by_method("Pooled over leads; CSI is the mean over thresholds", list(results), columns)
+    return _by_method(
+        "Pooled over leads; CSI is the mean over the observed thresholds", list(results), columns
+    )
 
 
 def every_score(results: Mapping[str, dict[str, Any]], summary: str, caption: str) -> Table:
