@@ -9,7 +9,7 @@ import xarray as xr
 
 from precip_common.cli import Request
 from precip_common.errors import InputError
-from precip_common.fields import to_field
+from precip_common.fields import Grid, to_field
 from precip_common.settings import DataSettings
 from precip_common.verification import Scores, figures
 from precip_common.verification.products import matched_mean
@@ -164,9 +164,9 @@ def score_methods(
             continue
         observed = np.where(np.isnan(latest), np.nan, values[history:])
         forecasts = {name: method(past) for name, method in methods.items()}
-        scores["persistence"].add(np.broadcast_to(latest, (1, *observed.shape)), observed)
-        for name, members in forecasts.items():
-            scores[name].add(members, observed)
+        persistence = {"persistence": np.broadcast_to(latest, (1, *observed.shape))}
+        for name, members in (forecasts | persistence).items():
+            scores[name].add(members, observed, spacing=Grid.of(case).spacing)
         if (rain := np.nansum(observed)) > wettest:
             wettest, shown = rain, panel_leads(len(observed))
             rows = {"observed": observed[shown]} | {n: m[0, shown] for n, m in forecasts.items()}

@@ -23,12 +23,12 @@ def get_config(variant: str = "") -> ConfigDict:
 
     short = {"schedule": "cosine", "betas": (0.9, 0.99), "clip": 1.0, "warmup": 30, "average": 0.99}
     config.train.adversarial_weight = 0.0  # calibration's spectrum term keeps the fine scales
-    config.train.autoencoder.update(short, steps=3000, batch=16, learning_rate=4e-3)
+    config.train.autoencoder.update(short, steps=2000, batch=16, learning_rate=4e-3)
     config.train.autoencoder.update(validate_every=1000, validation_examples=128)
-    config.train.denoiser.update(short, steps=1500, batch=8, learning_rate=3e-3, weight_decay=0.01)
-    config.train.denoiser.update(validate_every=250, validation_examples=128)
-    config.train.calibration.update(short, steps=2000, batch=8, learning_rate=1.5e-3)
-    config.train.calibration.update(validate_every=250, validation_examples=128)
+    config.train.denoiser.update(short, steps=1200, batch=8, learning_rate=3e-3, weight_decay=0.01)
+    config.train.denoiser.update(validate_every=400, validation_examples=128)
+    config.train.calibration.update(short, steps=1000, batch=8, learning_rate=1.5e-3)
+    config.train.calibration.update(validate_every=250, validation_examples=256)
 
     config.sampler.update(solver="angular", calls=2, tile=384, overlap=48)
     config.evaluation.update(cases=12, size=320, members=8, peers=True)

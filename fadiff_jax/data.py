@@ -1,5 +1,6 @@
 """A radar archive, SEVIR or CIKM behind one face: windows to train on, and cases to test on."""
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import grain
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 from fadiff_jax import datasets
 from fadiff_jax.settings import Settings
@@ -17,7 +19,8 @@ from precip_common.fields import Grid, rate_to_dbz
 from precip_common.files import cache_dir
 from precip_common.forecasting import THRESHOLDS
 
-INTENSITY_SPREAD = 0.4  # radars disagree on the amount of rain; this is the factor's log's std
+INTENSITY_SPREAD = 0.4  # the standard deviation of the logarithm of a window's random factor
+SMOOTHED_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,21 @@ def _radar(settings: Settings) -> Source:
     data, history, length = settings.data, settings.model.history, settings.frames
     archive = open_archive(data, length)
 
-    def read(placement: Placement, rng: np.random.Generator) -> np.ndarray:
-        rain = placement.read()
-        rain = rain if rain.ndim == 3 else np.fmax.reduce(rain, axis=1)
-        return rain * np.float32(rng.lognormal(0, INTENSITY_SPREAD))
+    def draw(split: str, count: int, size: int, anchor: int) -> grain.MapDataset:
+        """Endless windows. One in four is coarsened, which makes showers small and short-lived."""
+        plain, coarse = (
+            archive.placements(
+                split, count, size * factor, settings.seed + factor, anchor=anchor
+            ).map(functools.partial(_read, factor=factor))
+            for factor in (1, 2)
+        )
+        mixed = grain.MapDataset.mix([plain, coarse], [3, 1])
+        return mixed.random_map(_as_another_radar, seed=settings.seed)
 
     windows, frames = {}, {}
-    counts = {"train": data.windows, "validation": settings.train.denoiser.validation_examples}
-    for split, count in counts.items():
-        placed = archive.placements(split, length, data.size, settings.seed, anchor=history - 1)
-        windows[split] = placed.random_map(read, seed=settings.seed + 1)[:count]
-        placed = archive.placements(split, 1, data.crop or data.size, settings.seed)
-        frames[split] = placed.random_map(read, seed=settings.seed + 1).map(lambda rain: rain[0])
+    for split, count in _counts(settings).items():
+        windows[split] = draw(split, length, data.size, history - 1)[:count]
+        frames[split] = draw(split, 1, data.crop or data.size, 0).map(lambda rain: rain[0])
     return Source(
         windows,
         frames,
@@ -63,6 +69,26 @@ def _radar(settings: Settings) -> Source:
         archive.test_data,
         archive.description | {"value_range": None, "thresholds": THRESHOLDS},
     )
+
+
+def _counts(settings: Settings) -> dict[str, int]:
+    return {
+        "train": settings.data.windows,
+        "validation": settings.train.denoiser.validation_examples,
+    }
+
+
+def _read(placement: Placement, factor: int) -> np.ndarray:
+    rain = placement.read()
+    rain = rain if rain.ndim == 3 else np.fmax.reduce(rain, axis=1)
+    return sum(rain[:, i::factor, j::factor] for i, j in np.ndindex(factor, factor)) / factor**2
+
+
+def _as_another_radar(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Radars disagree on the amount of rain, and some products are much smoother than others."""
+    if rng.uniform() < SMOOTHED_SHARE:
+        rain = ndimage.gaussian_filter(rain, rng.uniform(0.5, 1.3), truncate=2.5, axes=(1, 2))
+    return rain * np.float32(rng.lognormal(0, INTENSITY_SPREAD))
 
 
 def _imitation(settings: Settings) -> Source:
@@ -96,8 +122,7 @@ def _benchmark(settings: Settings) -> Source:
         return window[rng.integers(length), row : row + side, column : column + side]
 
     windows, frames = {}, {}
-    counts = {"train": data.windows, "validation": settings.train.denoiser.validation_examples}
-    for split, count in counts.items():
+    for split, count in _counts(settings).items():
         shuffled = benchmark.splits[split].shuffle(settings.seed)
         windows[split] = shuffled[: count or None]
         frames[split] = shuffled.repeat().random_map(one_frame, seed=settings.seed)

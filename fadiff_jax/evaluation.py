@@ -15,7 +15,7 @@ from motion3d_jax.flow import estimate_flow
 from precip_common import forecasting
 from precip_common.advection import extrapolate
 from precip_common.cli import Request
-from precip_common.fields import recent
+from precip_common.fields import recent, to_field
 from precip_common.forecasting import Method, north_up
 from precip_common.tiling import member_noise
 from precip_common.verification import Scores, baselines, figures, lpips
@@ -42,12 +42,13 @@ def evaluate(model: Nowcaster, request: Request) -> None:
         spectra=model.quantity == "rain",
         fss_scales=FSS_SCALES,
     )
-    ceiling = Scores(record["thresholds"])
+    ceiling, time_steps = Scores(record["thresholds"]), set()
 
     def reconstructed(cases: Iterable[xr.DataArray]) -> Iterator[xr.DataArray]:
         for case in cases:
             future = north_up(case, model.quantity)[history:]
             ceiling.add(model.reconstruct(future)[None], future)
+            time_steps.add(to_field(case, quantity=model.quantity).step)
             yield case
 
     def nowcast(past: xr.DataArray) -> np.ndarray:
@@ -85,6 +86,7 @@ def evaluate(model: Nowcaster, request: Request) -> None:
             ]
         },
         units=model.units,
+        step=time_steps.pop() if len(time_steps) == 1 else None,
     )
     print(f"Scores on {origin}\n{score_table(scores)}\nWrote {report}")
 

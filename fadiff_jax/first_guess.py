@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr, ndtri
 
 from fadiff_jax.guidance import ACTIVITY, SCALES, gaussian_rows
 from fadiff_jax.settings import CHANNELS
@@ -21,6 +22,7 @@ NOISE_SCALES = (0.6, 1.4, 3.0, 7.0)  # latent cells; they mix into channel 0, th
 NOISE_MEMORY = (0.7, 0.88, 0.96, 0.99, 0.5, 0.5, 0.5)  # per step; the last three are white
 NOISE_FIELDS = len(NOISE_MEMORY)
 LEAST_SPREAD = 0.02
+PAIRS = 4  # of members that are stratified together
 
 
 class Guess(NamedTuple):
@@ -31,10 +33,15 @@ class Guess(NamedTuple):
     colour: jax.Array  # the weights of the noise's scales, of length 1
     detail: jax.Array  # the gain of the advected frame's finest octave
 
-    def noise(self, fields: jax.Array) -> jax.Array:
-        """Latent noise of unit variance from `noise_fields`."""
-        smooth, white = jnp.split(fields, [len(NOISE_SCALES)], -1)
-        return jnp.concatenate([(smooth * self.colour).sum(-1, keepdims=True), white], -1)
+    def noise(self, fields: jax.Array, others: jax.Array | None = None) -> jax.Array:
+        """Latent noise of unit variance from `noise_fields`, stratified with `others`' if given."""
+        count = len(NOISE_SCALES)
+
+        def mix(fields: jax.Array) -> jax.Array:
+            return (fields[..., :count] * self.colour).sum(-1, keepdims=True)
+
+        level = mix(fields) if others is None else stratify(mix(fields), mix(others))
+        return jnp.concatenate([level, fields[..., count:]], -1)
 
 
 class FirstGuess(nn.Module):
@@ -82,6 +89,22 @@ def noise_fields(white: jax.Array, shift: jax.Array) -> jax.Array:
     points = jnp.round(pixel_points((height, width)) + jnp.moveaxis(shift, -1, 1)).astype(int)
     row, column = _mirror(points[:, 0], height), _mirror(points[:, 1], width)
     return jnp.stack(fields, -1)[jnp.arange(leads)[:, None, None], row, column]
+
+
+def stratify(own: jax.Array, others: jax.Array) -> jax.Array:
+    """Moves standard normal `own` so that it and `others` [n, ...] form a Latin hypercube.
+
+    Applied to each of n + 1 independent fields, it leaves one of them and their negatives in every
+    1 / (2n + 2) of probability, at every point. A field keeps its rank by size, and its place in
+    that rank's stratum is its place between its two neighbours. That place is exactly uniform, so
+    each field stays standard normal; and neighbours that cross meet at their strata's border, so
+    it stays continuous.
+    """
+    tail, tails = 2 * ndtr(-jnp.abs(own)), 2 * ndtr(-jnp.abs(others))
+    lower = tails < tail
+    below, above = jnp.where(lower, tails, 0).max(0), jnp.where(lower, 1, tails).min(0)
+    place = (lower.sum(0) + (tail - below) / (above - below + 1e-12)) / (len(others) + 1)
+    return -jnp.sign(own) * ndtri(jnp.maximum(place, 1e-7) / 2)
 
 
 def _persistence(leads: int, memory: float) -> np.ndarray:

@@ -34,7 +34,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
     """Guidance from scaled frames [time, y, x], NaN where unknown, and a flow in pixels per step.
 
     Returns:
-        advected: [lead, y, x], the latest frame carried along; dry where nothing is known.
+        advected: [lead, y, x], the latest frame carried along.
         detail: [lead, y, x], its finest octave, which the autoencoder cannot hold.
         features: [lead, y / 4, x / 4, FEATURES].
         shift: [lead, y / 4, x / 4, 2], from each cell to its departure point.
@@ -42,9 +42,14 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
     cells = _cells(jnp.nan_to_num(history))
     known = _cells(jnp.isfinite(history).astype(jnp.float32))
     cells, flow = cells / jnp.maximum(known, 1e-6), _cells(flow) / FACTOR
-    latest, here = jnp.nan_to_num(history[-1]), advection.pixel_points(cells.shape[1:])
+    here = advection.pixel_points(cells.shape[1:])
+    # Filling gaps from their surroundings keeps the edge of the coverage from moving as a front.
+    nearby = enlarge(blur(cells[-1], known[-1], 1)[..., None], method="linear")[..., 0]
+    latest = jnp.where(jnp.isnan(history[-1]), nearby, history[-1])
     detail = latest - enlarge(block_means(latest[..., None], 2), 2)[..., 0]
-    moving = jnp.stack([*_levels(latest, cells[-1], known[-1]), *_changes(cells, known, flow)])
+    moving = jnp.stack(
+        [*_levels(latest, detail, cells[-1], known[-1]), *_changes(cells, known, flow)]
+    )
     mean = (cells * known).sum(0) / jnp.maximum(known.sum(0), 1e-6)
     fixed = [blur(mean, known[-1], 2), blur(cells[-1], known[-1], 2), blur(mean, known[-1], 8)]
     limits = np.array(cells.shape[1:], "float32")[:, None, None] - 1
@@ -64,7 +69,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
         fine = jnp.moveaxis(FACTOR * enlarge(shift, method="linear"), -1, 0)
         fine = list(fine + advection.pixel_points(latest.shape))
         return points, {
-            "advected": map_coordinates(latest, fine, 1),
+            "advected": map_coordinates(latest, fine, 1, "nearest"),
             "detail": map_coordinates(detail, fine, 0, "mirror"),  # bilinear would smooth it away
             "features": jnp.concatenate([carried, jnp.stack(local, -1)], -1),
             "shift": shift,
@@ -77,13 +82,14 @@ def _cells(frames: jax.Array) -> jax.Array:
     return block_means(frames[..., None])[..., 0]
 
 
-def _levels(latest: jax.Array, cells: jax.Array, known: jax.Array) -> list[jax.Array]:
+def _levels(
+    latest: jax.Array, detail: jax.Array, cells: jax.Array, known: jax.Array
+) -> list[jax.Array]:
     """How much it rains nearby, how widely, and how rough the rain is."""
     means = [blur(cells, known, sigma) for sigma in SCALES]
     power, wet = _cells(latest**2), _cells((latest > 0.3).astype(jnp.float32))
     strength = [jnp.sqrt(blur(power, known, sigma)) for sigma in (1.5, 4, 12)]
-    rough = _cells((latest - enlarge(block_means(latest[..., None], 2), 2)[..., 0]) ** 2)
-    bands = jnp.stack([rough, (cells - means[0]) ** 2, (means[0] - means[2]) ** 2])
+    bands = jnp.stack([_cells(detail**2), (cells - means[0]) ** 2, (means[0] - means[2]) ** 2])
     texture = jnp.sqrt(blur(bands, known, 12)) / (strength[2] + 0.02)
     return [
         *means,

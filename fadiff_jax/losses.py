@@ -20,6 +20,8 @@ from precip_common.training.stage import VALIDATING, Batch
 Terms = dict[str, jax.Array]
 frozen = jax.lax.stop_gradient
 LARGEST_DEPARTURE = 6.0  # in spreads; a cell born far from any rain would swamp the loss
+# The fair CRPS has 0.5 here, and barely restrains the far tail, which then inflates the mean rain.
+SPREAD_REWARD = 0.46
 
 
 def autoencoder_loss(
@@ -125,22 +127,27 @@ def calibration_loss(
     key: jax.Array,
     step: jax.Array,
 ) -> Terms:
-    """Our addition: the fair CRPS of two members, through the sampler and the decoder.
+    """Our addition: the almost fair CRPS of two members, through the sampler and the decoder.
 
     The CRPS of single pixels says nothing about structure. So it is also taken of area means and
     of the total over the leads, and the members' power in each octave is held to the observed.
     """
     batch = _as_float32(batch)
     guess = model.guess(params, batch)
+    assert guess
     scaled = jax.vmap(
-        lambda key: model.sample(params, batch, guess, _noise(key, batch), sampler, unroll=True)
+        lambda key: model.sample(
+            params, batch, guess, guess.noise(_noise(key, batch)), sampler, unroll=True
+        )
     )(jax.random.split(key))
     known = jnp.isfinite(batch["future"])
     scaled, truth = jax.nn.relu(scaled) * known, jnp.nan_to_num(batch["future"])
     scaled_truth, rain = model.scaling.compress(truth), model.scaling.expand(scaled)
 
     def crps(members: jax.Array, observed: jax.Array) -> jax.Array:
-        fair = jnp.abs(members - observed).mean(0) - jnp.abs(members[0] - members[1]) / 2
+        fair = jnp.abs(members - observed).mean(0) - SPREAD_REWARD * jnp.abs(
+            members[0] - members[1]
+        )
         return fair.mean((1, 2, 3))
 
     def areas(frames: jax.Array) -> jax.Array:
@@ -182,14 +189,14 @@ def _gaussian_crps(z: jax.Array) -> jax.Array:
 
 
 def _spectrum_error(members: jax.Array, truth: jax.Array) -> jax.Array:
-    """The squared error of the log power in each octave, over all leads.
+    """The squared error of the log power in each octave from 2 to 32 pixels.
 
     It is the product of the two members' errors. Their luck is independent, so only the error that
     they share counts, and the term does not shrink the ensemble's spread.
     """
     height, width = truth.shape[-2:]
     frequency = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) / 2
-    bands = [(frequency >= low) & (frequency < 2 * low) for low in 2.0 ** -np.arange(2, 7)]
+    bands = [(frequency >= low) & (frequency < 2 * low) for low in 2.0 ** -np.arange(2, 6)]
     octaves = np.stack(bands, -1).astype("float32") / frequency.size
 
     def log_power(frames: jax.Array) -> jax.Array:

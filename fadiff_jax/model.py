@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from fadiff_jax import guidance
 from fadiff_jax.autoencoder import block_means, coders, enlarge
-from fadiff_jax.first_guess import NOISE_FIELDS, FirstGuess, Guess
+from fadiff_jax.first_guess import FirstGuess, Guess
 from fadiff_jax.network import FahtNet
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Model, Sampler
@@ -34,10 +34,6 @@ class FADiff:
     scaling: Scaling
     latent_scale: float = 1.0  # gives the latents unit variance
     remat: bool = False
-
-    @property
-    def noise_channels(self) -> int:
-        return NOISE_FIELDS if self.settings.first_guess else CHANNELS
 
     def network(self) -> FahtNet:
         return FahtNet(self.settings.denoiser, compute_dtype(), self.remat)
@@ -139,9 +135,8 @@ class FADiff:
         *,
         unroll: bool = False,
     ) -> jax.Array:
-        """Scaled frames [batch, lead, y, x] from latent noise with `noise_channels` channels."""
+        """Scaled frames [batch, lead, y, x] from latent noise, which `Guess.noise` colours."""
         denoise = functools.partial(self.denoise, params, given, guess)
-        noise = guess.noise(noise) if guess else noise
         if sampler.solver == "euler":
             latents = solvers.euler(denoise, noise, PROCESS, sampler.calls)
         elif sampler.solver == "dpm":

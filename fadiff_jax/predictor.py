@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 from fadiff_jax import guidance
-from fadiff_jax.first_guess import noise_fields
+from fadiff_jax.first_guess import NOISE_FIELDS, PAIRS, noise_fields
 from fadiff_jax.model import FADiff, Params
 from fadiff_jax.scaling import Scaling
-from fadiff_jax.settings import FACTOR, Settings
+from fadiff_jax.settings import CHANNELS, FACTOR, Settings
 from precip_common import tiling
 from precip_common.errors import InputError
 from precip_common.fields import Field, output_dataset, recent
@@ -143,14 +144,24 @@ class Nowcaster:
         """One run of the network for each member, with its tiles blended."""
         leads = self.settings.model.leads
 
+        @functools.lru_cache(PAIRS)
+        def fields(pair: int) -> np.ndarray:
+            white = tiling.member_noise(seed, 2 * pair, (leads, *start.shape, NOISE_FIELDS), lead)
+            return np.asarray(self._noise(white, start.shift))
+
+        def noise_of(member: int) -> list[np.ndarray]:
+            """Its own noise and, around a first guess, that of the other pairs in its group."""
+            if start.shift is None:
+                return [tiling.member_noise(seed, member, (leads, *start.shape, CHANNELS), lead)]
+            pair = member // 2
+            others = [fields(n) for n in range(pair - pair % PAIRS, pair)]
+            others += [fields(n) for n in range(pair + 1, tiling.round_up(pair + 1, PAIRS))]
+            return [fields(pair) * (-1) ** member, *others]
+
         def jobs() -> Iterator[Any]:
-            for member in members if start.tiles else ():
-                shape = leads, *start.shape, self.model.noise_channels
-                noise = tiling.member_noise(seed, member, shape, stream=lead)
-                if start.shift is not None:
-                    noise = np.asarray(self._noise(noise, start.shift))
+            for noise in map(noise_of, members if start.tiles else ()):
                 for tile, condition in zip(start.tiles, start.conditions, strict=True):
-                    yield condition, noise[None, :, tile.rows, tile.columns]
+                    yield condition, [part[None, :, tile.rows, tile.columns] for part in noise]
 
         results = tiling.on_devices(self._sample, self.params, jobs())
         for _ in members:
@@ -169,7 +180,8 @@ class Nowcaster:
 
     def _sample_tile(self, params: Params, job: Any) -> jax.Array:
         """The excess over the dry value, which blends with the zeros of tiles left out."""
-        (given, guess), noise = job
+        (given, guess), (noise, *others) = job
+        noise = guess.noise(noise, jnp.stack(others)) if guess else noise
         scaled = self.model.sample(params, given, guess, noise, self.settings.sampler)[0]
         excess = self.model.scaling.expand(scaled) - self.dry
         return excess * (excess >= TRACE)

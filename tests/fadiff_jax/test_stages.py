@@ -1,0 +1,85 @@
+import dataclasses
+import functools
+
+import grain
+import jax
+import numpy as np
+import pytest
+
+from fadiff_jax import latents, losses, stages
+from fadiff_jax.data import open_source
+from fadiff_jax.model import FADiff
+from fadiff_jax.scaling import Scaling
+from fadiff_jax.settings import Settings
+from precip_common.configs import nowcast, sevir
+from precip_common.settings import from_config
+
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+
+
+def random_like(shapes):
+    def fill(a):
+        return RNG.random(a.shape) < 0.9 if a.dtype == bool else RNG.random(a.shape).astype(a.dtype)
+
+    return jax.tree.map(fill, shapes)
+
+
+def setup(config, scaling):
+    """Settings, model, the autoencoder's stage, its weights, and examples of the right shapes."""
+    config.data.update(size=16, crop=0)
+    settings = from_config(Settings, config)
+    model, source = FADiff(settings.model, scaling), open_source(settings)
+    stage = stages.autoencoder_stage(settings, model, source)
+    coder = jax.tree.map(lambda a: (a - 0.5) / 4, random_like(jax.eval_shape(stage.init, KEY)))
+    shapes = jax.eval_shape(
+        functools.partial(latents.encode_window, model), coder, source.windows["train"][0]
+    )
+    examples = grain.MapDataset.source([random_like(shapes) for _ in range(3)])
+    return settings, model, stage, coder, {"train": examples, "validation": examples}
+
+
+@pytest.fixture(scope="module")
+def paper():
+    config = sevir.get_config("tiny")
+    config.train.adversarial_start = 0.0
+    return setup(config, Scaling((0, 255)))
+
+
+def test_the_autoencoder_on_many_devices(paper, check_stage):
+    check_stage(paper[2])
+
+
+def test_the_denoiser_on_many_devices(paper, check_stage):
+    settings, model, _, _, examples = paper
+    check_stage(stages.denoiser_stage(settings, model, examples))
+
+
+def test_calibration_on_many_devices(check_stage):
+    config = nowcast.get_config("tiny")
+    config.sampler.calls = 1
+    settings, model, _, coder, examples = setup(config, Scaling())
+    start = random_like(jax.eval_shape(model.init, KEY)) | {"decoder": coder["decoder"]}
+    check_stage(stages.calibration_stage(settings, model, examples, start))
+
+
+def test_missing_pixels_count_in_no_reconstruction(paper):
+    settings, model, _, coder, _ = paper
+    train = dataclasses.replace(settings.train, adversarial_weight=0.0)
+    frames = np.zeros((3, 16, 16), "float32")
+    frames[1, :4], frames[2] = np.nan, np.nan
+    zeros = jax.tree.map(np.zeros_like, coder)  # decodes to 0, and dry is -1: an error of 1 a pixel
+    terms = jax.jit(functools.partial(losses.autoencoder_loss, model, train))(
+        zeros, {"frame": frames}, KEY, 0
+    )
+    np.testing.assert_allclose(terms["reconstruction"], [256, 192, 0])
+    np.testing.assert_allclose(terms["kl"], 0)
+
+
+def test_a_silent_denoiser_loses_the_noises_variance_on_known_cells_only(paper):
+    _, model, _, _, examples = paper
+    batch = examples["train"].batch(3)[0]
+    batch["known"][2] = False
+    zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(model.init, KEY))
+    loss = jax.jit(functools.partial(losses.denoiser_loss, model))(zeros, batch, KEY, 0)["loss"]
+    np.testing.assert_allclose(loss, [1, 1, 0], atol=0.25)
+    assert loss[2] == 0
