@@ -1,24 +1,31 @@
-"""The shipped downscaler beside RainFARM, and the paper's network on a GPU."""
+"""The shipped downscaler beside RainFARM, and the paper's network on a GPU.
 
+`cases` are for timing. `python -m benchmarks.downscaling EVENTS` prints skill against the number of
+calls or, with --terrain, the effect of terrain. Cases and scores are those of `benchmarks.skill`.
+"""
+
+import argparse
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
 
 import edgegeo_jax
-from benchmarks.timing import Call, Case, storm
+from benchmarks import skill
+from benchmarks.timing import Call, Case, storm, training_step
 from edgegeo_jax import stages
+from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen
 from edgegeo_jax.model import Model, Scales
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR, Settings
-from precip_common.fields import Grid
-from precip_common.training.devices import make_mesh
-from precip_common.training.feed import batches
-from precip_common.training.step import Steps
+from precip_common import open_rain
+from precip_common.fields import Grid, list_files
+from precip_common.forecasting import Method, north_up
 from precip_common.training.weights import Weights
 from precip_common.verification import baselines
 
@@ -61,16 +68,7 @@ def _paper_step(name: str) -> Call:
     if name == "diffusion":
         first = jax.jit(stage.init)(jax.random.key(0))
         stage = stages.diffusion_stage(settings, scales, first, data, data)
-    steps = Steps(stage, make_mesh())
-    batch = next(batches(data, 0, stage.settings.batch, stage.settings, steps.mesh))
-    state = steps.state(steps.init())
-
-    def step() -> object:
-        nonlocal state
-        state, terms = steps.train(state, batch)
-        return jax.block_until_ready(terms)
-
-    return step
+    return training_step(stage)
 
 
 def cases() -> Iterator[Case]:
@@ -86,3 +84,46 @@ def cases() -> Iterator[Case]:
     for stage in ("first", "diffusion"):
         name = f"EdgeGeoDiff, a training step of the {stage} stage"
         yield Case(name, partial(_paper_step, stage), gpu_only=True)
+
+
+def _method(model: Downscaler, **options: Any) -> Method:
+    def predict(given: xr.DataArray) -> np.ndarray:
+        values = north_up(model.predict(given, **options)["precip_rate"])
+        return values.reshape(-1, *values.shape[-3:])
+
+    return predict
+
+
+def _interpolation(name: str) -> Method:
+    return lambda given: interpolations(north_up(given)[0])[name][None]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.downscaling", description=__doc__)
+    parser.add_argument("events", nargs="+", help="a folder, or files, of fine rain")
+    parser.add_argument("--workdir", help="a run or an export (default: the shipped weights)")
+    parser.add_argument("--calls", type=int, nargs="+", default=[1, 2, 3, 5, 10])
+    parser.add_argument("--terrain", help="NetCDF with `elevation` (y, x) under all the events")
+    args = parser.parse_args()
+    ours = functools.partial(_method, edgegeo_jax.load(args.workdir), members=skill.MEMBERS)
+    if args.terrain:
+        true = xr.load_dataset(args.terrain, decode_coords="all")["elevation"]
+        terrains = {"true": true, "flipped": true.copy(data=true.values[::-1]), "none": None}
+        methods = {name: ours(terrain=terrain) for name, terrain in terrains.items()}
+        methods["true, another seed"] = ours(terrain=true, seed=1)
+    else:
+        methods = {name: _interpolation(name) for name in ("bicubic", "conserving bicubic")}
+        if baselines.available():
+            methods["RainFARM"] = skill.peers("downscale")["RainFARM"]
+        methods["first stage"] = ours(members=0)
+        methods |= {f"{calls} call(s)": ours(calls=calls) for calls in args.calls}
+    files = list_files(args.events)
+    events = [list(skill.cases(open_rain(file).load(), "downscale")) for file in files]
+    print(f"| | {' | '.join(skill.COLUMNS.values())} |\n|{'---|' * (len(skill.COLUMNS) + 1)}")
+    for name, method in methods.items():
+        means = np.exp(np.log([skill.score(method, event) for event in events]).mean(0))
+        print(f"| {name} | {' | '.join(f'{value:.4f}' for value in means)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,27 +1,32 @@
-"""What the command line's modes do."""
+"""What the command line's modes do. Prediction does not wait for the training data's imports."""
 
 import logging
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from edgegeo_jax import evaluation, stages
+from edgegeo_jax import stages
+from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen, repeat
 from edgegeo_jax.model import Model, Scales
-from edgegeo_jax.pairs import Pairs
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR, Settings
 from precip_common import open_rain, tiling
 from precip_common.cli import Request
 from precip_common.fields import to_field, write_members, write_netcdf
 from precip_common.forecasting import north_up, panel_leads, split_request
-from precip_common.training.run import Run
 from precip_common.training.weights import Weights
 from precip_common.verification import Scores, figures
 from precip_common.verification.report import score_table, write_report
 
+if TYPE_CHECKING:
+    from precip_common.training.run import Run
 
-def train(settings: Settings, run: Run) -> None:
+
+def train(settings: Settings, run: "Run") -> None:
+    from edgegeo_jax.pairs import Pairs
+
     settings.check_training()
     if settings.data.coarse_path and settings.model.conserve:
         logging.getLogger(__name__).warning(
@@ -41,6 +46,8 @@ def train(settings: Settings, run: Run) -> None:
 
 
 def evaluate(weights: Weights, request: Request) -> None:
+    from edgegeo_jax import evaluation
+
     downscaler = Downscaler(weights)
     sampler = downscaler.settings.sampler
     members = sampler.members if request.members is None else request.members
@@ -110,7 +117,7 @@ def _scores(
     thresholds, scores = downscaler.settings.evaluation.thresholds, dict[str, Scores]()
     members = fine.reshape(-1, *truth.shape)
     for index, observed in enumerate(truth):
-        fields = {"model": members[:, index]} | evaluation.interpolations(coarse[index])
+        fields = {"model": members[:, index]} | interpolations(coarse[index])
         for name, values in fields.items():
             scores.setdefault(name, Scores(thresholds, spectra=True)).add(
                 values[:, None], observed[None]

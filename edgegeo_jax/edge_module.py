@@ -20,7 +20,7 @@ from precip_common.layers import attention
 def _query_key_value(x: jax.Array, local: bool, dtype: Any) -> jax.Array:
     """Conv1(DW3(GN x) + DW5(GN x)), three times as wide as x."""
     x = normalise(x, local, dtype)
-    return nn.Dense(3 * x.shape[-1], dtype=dtype)(Depthwise((3, 3))(x) + Depthwise((5, 5))(x))
+    return nn.Dense(3 * x.shape[-1], dtype=dtype)(Depthwise((5, 5), inner=3)(x))
 
 
 class EdgeEncoder(nn.Module):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 
 from edgegeo_jax import analysis
+from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.elevation import Elevation
-from edgegeo_jax.grids import bicubic, conserve, fill_missing, repeat
+from edgegeo_jax.grids import repeat
 from edgegeo_jax.pairs import Pair, Pairs
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR, EvaluationSettings, Settings
@@ -48,19 +48,6 @@ def _input_cases(
     count = min(settings.cases or frames, frames)
     for index in (np.arange(count) + 0.5) * frames / count:
         yield Pair.of(rain.isel(time=[int(index)]), settings.size, elevation)
-
-
-@jax.jit
-def _interpolations(coarse: jax.Array) -> tuple[jax.Array, jax.Array]:
-    fine = bicubic(coarse[None]).clip(0)
-    return fine, conserve(fine, coarse[None])
-
-
-def interpolations(coarse: np.ndarray) -> dict[str, np.ndarray]:
-    """Bicubic interpolation, as it is and with each cell scaled to its rain: (1, y, x) each."""
-    fields, missing = _interpolations(fill_missing(coarse)), repeat(np.isnan(coarse))
-    names = "bicubic", "conserving bicubic"
-    return {name: np.where(missing, np.nan, fine) for name, fine in zip(names, fields, strict=True)}
 
 
 def score(downscaler: Downscaler, cases: Iterable[Pair], members: int, seed: int) -> Results:

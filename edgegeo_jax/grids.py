@@ -33,13 +33,11 @@ def bicubic(coarse: jax.Array) -> jax.Array:
 def conserve(fine: jax.Array, coarse: jax.Array) -> jax.Array:
     """Clips `fine` at zero and scales each block so that its mean is the coarse cell's value.
 
-    A block that holds no rain is filled evenly. The floor that does this is relative to the cell,
-    so a dry cell comes out exactly dry.
+    A block that holds no rain is filled evenly, and a dry cell comes out exactly dry.
     """
-    shares = jnp.maximum(fine, 0) / repeat(jnp.where(coarse > 0, coarse, 1))
-    empty = repeat(coarsen(shares) < 1e-6)
-    shares = jnp.where(empty, 1, shares)
-    return shares * repeat(coarse / coarsen(shares))
+    fine = jnp.maximum(fine, 0)
+    fine = jnp.where(repeat(coarsen(fine) < 1e-12), 1, fine)
+    return fine * repeat(coarse / coarsen(fine))
 
 
 def neighbours(field: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from precip_common.layers import depthwise
 
@@ -19,9 +20,19 @@ def normalise(x: jax.Array, local: bool, dtype: Any) -> jax.Array:
 
 
 class Depthwise(nn.Module):
+    """A depthwise convolution, plus a parallel square one of `inner` taps a side.
+
+    Convolution is linear, so the two run as one.
+    """
+
     taps: tuple[int, int]
+    inner: int = 0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         init = nn.initializers.normal(math.prod(self.taps) ** -0.5)
-        return depthwise(x, self.param("kernel", init, (*self.taps, x.shape[-1])))
+        kernel = self.param("kernel", init, (*self.taps, x.shape[-1]))
+        if self.inner:
+            inner = self.param("inner", init, (self.inner, self.inner, x.shape[-1]))
+            kernel += jnp.pad(inner, [((n - self.inner) // 2,) * 2 for n in self.taps] + [(0, 0)])
+        return depthwise(x, kernel)

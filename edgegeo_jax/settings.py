@@ -157,6 +157,11 @@ class Settings:
     sampler: SamplerSettings = SamplerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
+    @property
+    def frames(self) -> int:
+        """The length of a training window."""
+        return 1
+
     def check_training(self) -> None:
         """Refuses settings that are sound one by one, but do not train together."""
         multiple = max(16, FACTOR * self.model.unet.multiple)  # 16 for the Haar loss's four levels
