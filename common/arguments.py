@@ -38,9 +38,7 @@ class System:
     options: tuple[str, ...] = tuple(PREDICTION_OPTIONS)
 
 
-def parse(
-    system: System, argv: Sequence[str]
-) -> tuple[argparse.Namespace, ConfigDict, dict[str, Any]]:
+def parse(system: System, argv: Sequence[str]) -> tuple[argparse.Namespace, ConfigDict, list[str]]:
     """The flags, the config, and the config's fields that were set on the command line."""
     parser = _parser(system)
     args, overrides = parser.parse_known_args(argv)
@@ -65,7 +63,8 @@ def parse(
         raise InputError(f"{location} is for python -m {config.get('system')}.main.")
     config.name = path.stem + (f"-{variant}" if variant else "")
     args.shipped = path.stem == system.shipped
-    return args, config, config_flags.get_override_values(values["config"])
+    changed = config_flags.get_override_values(values["config"])
+    return args, config, [name.partition("[")[0] for name in changed]
 
 
 def _configs(system: System) -> str:

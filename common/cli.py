@@ -100,7 +100,7 @@ def _inspect(args: argparse.Namespace, settings: Any) -> None:
 
 
 def _train(
-    system: System, args: argparse.Namespace, config: ConfigDict, overrides: dict[str, Any]
+    system: System, args: argparse.Namespace, config: ConfigDict, overrides: list[str]
 ) -> None:
     if args.input or args.zr or args.variable or args.radius:
         raise InputError(
@@ -135,7 +135,7 @@ def _train(
 
 
 def _use_weights(
-    system: System, args: argparse.Namespace, config: ConfigDict, overrides: dict[str, Any]
+    system: System, args: argparse.Namespace, config: ConfigDict, overrides: list[str]
 ) -> None:
     from precip_common.training.devices import use_compilation_cache
 
@@ -168,7 +168,7 @@ def _check_output(output: Path, inputs: list[str] | None) -> None:
 
 
 def _load(
-    system: System, source: str | Path | None, config: ConfigDict, overrides: dict[str, Any]
+    system: System, source: str | Path | None, config: ConfigDict, overrides: list[str]
 ) -> "Weights":
     """Weights with their own settings, except for those set on the command line."""
     from precip_common.training.weights import differences, load_weights
@@ -178,12 +178,12 @@ def _load(
     merged = config.copy_and_resolve_references().to_dict() | copy.deepcopy(weights.config)
     if "data.path" in overrides:  # other data is not split as the training data was
         merged["data"] = config.data.to_dict()
-    for name, value in overrides.items():
+    for name in overrides:
         *parents, leaf = name.split(".")
         section = merged
         for parent in parents:
             section = section.setdefault(parent, {})
-        section[leaf] = value
+        section[leaf] = config[name]
     if found := differences(weights.config["model"], merged["model"], "model"):
         raise InputError(f"{weights.source} has another architecture: {'; '.join(found)}.")
     return dataclasses.replace(weights, record=weights.record | {"config": merged})

@@ -24,6 +24,11 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     )
 
 
+def apply(module: nn.Module, params: Any, *inputs: Any) -> Any:
+    """A module as a pure function of its parameters."""
+    return module.apply({"params": params}, *inputs)
+
+
 def dense(x: jax.Array, width: int, **options: Any) -> jax.Array:
     """`nn.Dense` in x's precision, on x as a matrix: that halves the gradient's time on a CPU."""
     flat = nn.Dense(width, dtype=x.dtype, **options)(x.reshape(-1, x.shape[-1]))

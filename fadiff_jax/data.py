@@ -81,7 +81,7 @@ def _counts(settings: Settings) -> dict[str, int]:
 def _read(placement: Placement, factor: int) -> np.ndarray:
     rain = placement.read()
     rain = rain if rain.ndim == 3 else np.fmax.reduce(rain, axis=1)
-    return sum(rain[:, i::factor, j::factor] for i, j in np.ndindex(factor, factor)) / factor**2
+    return np.mean([rain[:, i::factor, j::factor] for i, j in np.ndindex(factor, factor)], 0)
 
 
 def _as_another_radar(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:

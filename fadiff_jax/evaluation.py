@@ -32,10 +32,11 @@ def evaluate(model: Nowcaster, request: Request) -> None:
     members = settings.evaluation.members if request.members is None else request.members
     cases, origin = _cases(model, request, steps)
     backbone = settings.evaluation.lpips
+    low, high = record["value_range"] or RAIN_RANGE
     new_scores = functools.partial(
         Scores,
         record["thresholds"],
-        data_range=tuple(record["value_range"] or RAIN_RANGE),
+        data_range=(low, high),
         pools=(4, 16),
         image=True,
         lpips=lpips.load(backbone) if backbone else None,
@@ -107,8 +108,8 @@ def _rivals(model: Nowcaster, steps: int, members: int) -> dict[str, Method]:
 
     def steps_ensemble(past: xr.DataArray) -> np.ndarray:
         field = recent(past, 2)
-        scales = {"spacing": float(np.mean(field.grid.spacing)), "step": field.step or 0.0}
-        return baselines.steps_ensemble(north_up(past), steps, members, **scales)
+        spacing, step = float(np.mean(field.grid.spacing)), field.step or 0.0
+        return baselines.steps_ensemble(north_up(past), steps, members, spacing=spacing, step=step)
 
     rivals: dict[str, Method] = {"extrapolation": lambda past: advected(north_up(past), steps)}
     if members > 1:

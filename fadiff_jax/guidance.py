@@ -66,8 +66,8 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
             jnp.full_like(outside, jnp.log(lead / 4)),
             *fixed,
         ]
-        fine = jnp.moveaxis(FACTOR * enlarge(shift, method="linear"), -1, 0)
-        fine = list(fine + advection.pixel_points(latest.shape))
+        moved = jnp.moveaxis(FACTOR * enlarge(shift, method="linear"), -1, 0)
+        fine = list(moved + advection.pixel_points(latest.shape))
         return points, {
             "advected": map_coordinates(latest, fine, 1, "nearest"),
             "detail": map_coordinates(detail, fine, 0, "mirror"),  # bilinear would smooth it away
@@ -93,7 +93,7 @@ def _levels(
     texture = jnp.sqrt(blur(bands, known, 12)) / (strength[2] + 0.02)
     return [
         *means,
-        sum(strength) / 3,
+        jnp.stack(strength).mean(0),
         *strength[:2],
         *(blur(wet, known, sigma) for sigma in (1.5, 6)),
         *(texture * np.array([8, 6, 4], "float32")[:, None, None]),

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from jax.scipy.stats import norm
 
 from fadiff_jax import guidance
@@ -13,7 +14,7 @@ from fadiff_jax.model import PROCESS, FADiff, Params
 from fadiff_jax.network import drop_path
 from fadiff_jax.settings import Sampler, Train
 from precip_common.diffusion import schedules
-from precip_common.layers import masked_mean
+from precip_common.layers import apply, masked_mean
 from precip_common.training.devices import compute_dtype
 from precip_common.training.stage import VALIDATING, Batch
 
@@ -34,11 +35,11 @@ def autoencoder_loss(
     encoder, decoder = coders(model.settings.autoencoder, compute_dtype(), model.remat)
     scaled = model.scaling.compress(batch["frame"])[..., None]
     known, truth = jnp.isfinite(scaled), jnp.nan_to_num(scaled, nan=model.scaling.dry)
-    mean, log_variance = encoder.apply({"params": params["encoder"]}, truth)
+    mean, log_variance = apply(encoder, params["encoder"], truth)
     latents = mean + jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)
 
     def decode(decoder_params: Params, latents: jax.Array) -> jax.Array:
-        frames = decoder.apply({"params": decoder_params}, latents)
+        frames = apply(decoder, decoder_params, latents)
         if model.scaling.value_range is None:  # below dry is dry, which allows sharp edges
             frames = jnp.where(truth > 0, frames, jax.nn.relu(frames))
         return jnp.where(known, frames, truth)
@@ -55,7 +56,7 @@ def autoencoder_loss(
 
     def judge(judge_params: Params, frames: jax.Array) -> jax.Array:
         discriminator = Discriminator(train.discriminator_width, compute_dtype())
-        return discriminator.apply({"params": judge_params}, frames)  # type: ignore[return-value]
+        return apply(discriminator, judge_params, frames)
 
     def fooling(frames: jax.Array) -> jax.Array:
         return -judge(frozen(params["discriminator"]), frames).mean((1, 2, 3))
@@ -135,11 +136,11 @@ def calibration_loss(
     batch = _as_float32(batch)
     guess = model.guess(params, batch)
     assert guess
-    scaled = jax.vmap(
-        lambda key: model.sample(
-            params, batch, guess, guess.noise(_noise(key, batch)), sampler, unroll=True
-        )
-    )(jax.random.split(key))
+    # An example's two members lie side by side, so they stay on its device.
+    given, guess = jax.tree.map(lambda x: x.repeat(2, 0), (batch, guess))
+    noise = guess.noise(_noise(key, given))
+    scaled = model.sample(params, given, guess, noise, sampler, unroll=True)
+    scaled = rearrange(scaled, "(b member) t y x -> member b t y x", member=2)
     known = jnp.isfinite(batch["future"])
     scaled, truth = jax.nn.relu(scaled) * known, jnp.nan_to_num(batch["future"])
     scaled_truth, rain = model.scaling.compress(truth), model.scaling.expand(scaled)

@@ -21,6 +21,7 @@ from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Model, Sampler
 from motion3d_jax.flow import estimate_flow
 from precip_common.diffusion import schedules, solvers
+from precip_common.layers import apply
 from precip_common.training.devices import compute_dtype
 
 Params = dict[str, Any]  # encoder, decoder, network and, if there is one, first_guess
@@ -55,7 +56,7 @@ class FADiff:
         """The posterior's mean and standard deviation for frames [..., y, x]. NaN counts as dry."""
         encoder = coders(self.settings.autoencoder, compute_dtype())[0]
         frames = jnp.nan_to_num(scaled, nan=self.scaling.dry).reshape(-1, *scaled.shape[-2:], 1)
-        mean, log_variance = encoder.apply({"params": params["encoder"]}, frames)
+        mean, log_variance = apply(encoder, params["encoder"], frames)
         mean, std = (self.latent_scale * x for x in (mean, jnp.exp(log_variance / 2)))
         shape = *scaled.shape[:-2], *mean.shape[1:]
         return mean.reshape(shape), std.reshape(shape)
@@ -64,7 +65,7 @@ class FADiff:
         """Scaled frames [..., y, x]."""
         decoder = coders(self.settings.autoencoder, compute_dtype())[1]
         flat = latents.reshape(-1, *latents.shape[-3:]) / self.latent_scale
-        frames = decoder.apply({"params": params["decoder"]}, flat)
+        frames = apply(decoder, params["decoder"], flat)
         return frames.reshape(*latents.shape[:-3], *frames.shape[1:3])
 
     def flow(self, history: jax.Array) -> jax.Array:
@@ -94,7 +95,7 @@ class FADiff:
         if not self.settings.first_guess:
             return None
         inputs = given["advected"], given["features"], self.latent_scale
-        return FirstGuess().apply({"params": params["first_guess"]}, *inputs)  # type: ignore[return-value]
+        return apply(FirstGuess(), params["first_guess"], *inputs)
 
     def target(
         self,
@@ -108,7 +109,7 @@ class FADiff:
         """The network's output: the noise (eq. 3) or, around a first guess, the velocity."""
         time = jnp.broadcast_to(PROCESS.time(log_snr), len(noisy))
         inputs = noisy, time, given["past"], guess and _summary(guess), kept
-        return self.network().apply({"params": params["network"]}, *inputs)  # type: ignore[return-value]
+        return apply(self.network(), params["network"], *inputs)
 
     def denoise(
         self,

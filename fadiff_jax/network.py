@@ -112,7 +112,8 @@ class FahtNet(nn.Module):
             x += jnp.pad(self._embed(guide, "guide"), [(0, 0), (past.shape[1], 0), *[(0, 0)] * 3])
         x += self._positions(*x.shape[1:4]).astype(self.dtype)
 
-        block, skips = nn.remat(HybridBlock) if self.remat else HybridBlock, []
+        block = nn.remat(HybridBlock) if self.remat else HybridBlock
+        skips: list[jax.Array] = []
         kept = jnp.ones((len(x), settings.blocks)) if kept is None else kept
         for index in range(settings.blocks):
             if index > settings.depth:

@@ -36,9 +36,15 @@ def train(settings: Settings, run: Run) -> None:
         for split, windows in source.windows.items()
     }
     denoiser = run.fit(denoiser_stage(settings, model, examples))
-    if settings.train.calibration.steps:
-        start = denoiser | {"decoder": coder["decoder"]}
-        run.fit(calibration_stage(settings, model, examples, start))
+    start = denoiser | {"decoder": coder["decoder"]}
+    given = run.start.params if run.start else {}
+    if "calibration" in given:  # fine-tuning keeps what calibration had added to those weights
+        before = given["denoiser"] | {"decoder": given["autoencoder"]["decoder"]}
+        start = jax.tree.map(
+            lambda c, new, old: c + (new - old), given["calibration"], start, before
+        )
+    if settings.train.calibration.steps or "calibration" in given:
+        run.fit(calibration_stage(settings, model, examples, start), warm_start=start)
 
 
 def autoencoder_stage(settings: Settings, model: FADiff, source: Source) -> Stage:

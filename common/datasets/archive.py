@@ -167,7 +167,7 @@ def open_archive(
 
 def _wet_map(series: Series) -> np.ndarray:
     sparse = series.read(slice(None, None, COARSE), slice(None, None, COARSE))
-    return (sparse >= store.WET).reshape(-1, *sparse.shape[-2:]).any(0)
+    return (sparse >= store.WET).reshape(-1, *sparse.shape[-2:]).max(0)
 
 
 def _windows(

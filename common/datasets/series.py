@@ -80,20 +80,22 @@ class Placement:
 
     def cut(self, array: np.ndarray, scale: int = 1) -> np.ndarray:
         """The same window of a north-up array [..., y, x] on a grid `scale` times as fine."""
-        return self._orient(array[..., *self._window(scale)].astype("float32"), scale)
+        rows, columns = self._window(scale)
+        return self._orient(array[..., rows, columns].astype("float32"), scale)
 
     def _window(self, scale: int) -> tuple[slice, ...]:
         return tuple(slice(n * scale, (n + self.size) * scale) for n in (self.row, self.column))
 
     def _orient(self, window: np.ndarray, scale: int) -> np.ndarray:
         window = pad_to(window, (self.size * scale,) * 2)
-        window = np.flip(window, [axis for bit, axis in ((1, -2), (2, -1)) if self.symmetry & bit])
+        flipped = tuple(axis for bit, axis in ((1, -2), (2, -1)) if self.symmetry & bit)
+        window = np.flip(window, flipped)
         return np.ascontiguousarray(window.swapaxes(-1, -2) if self.symmetry & 4 else window)
 
 
 def join(blocks: list[Block]) -> list[Series]:
     """Sorts frames by grid and time, and cuts at every gap. An all-missing frame is a gap."""
-    by_grid = defaultdict(list)
+    by_grid: dict[object, list[tuple[Block, int]]] = defaultdict(list)
     for block in blocks:
         by_grid[block.grid.key, block.levels] += [(block, i) for i in range(len(block.times))]
     return [series for frames in by_grid.values() for series in _runs(_in_order(frames))]

@@ -64,7 +64,8 @@ class LinearVP:
 
     def levels(self, calls: int) -> jax.Array:
         """Levels evenly spaced over the trained range, noisiest first, for `dpm_solver`."""
-        return jnp.linspace(*self.log_snr(jnp.array([1, 1 / self.steps])), calls)
+        first, last = self.log_snr(jnp.array([1, 1 / self.steps]))
+        return jnp.linspace(first, last, calls)
 
 
 @dataclass(frozen=True)

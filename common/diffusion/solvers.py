@@ -70,8 +70,8 @@ def angular(
     v is zero for Gaussian data of unit variance, so such data keeps its variance at any number of
     calls. That makes this the solver for a standardised residual and very few calls.
     """
-    angles = np.linspace(start, 0, calls, endpoint=False, dtype="float32")
-    slopes = np.where(np.arange(calls) > 0, 0.5, 0).astype("float32")
+    angles = jnp.linspace(start, 0, calls, endpoint=False)
+    slopes = jnp.where(jnp.arange(calls) > 0, 0.5, 0)
 
     def step(carry: Pair, row: Pair) -> tuple[Pair, None]:
         (z, earlier), (angle, slope) = carry, row

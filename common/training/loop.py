@@ -1,23 +1,19 @@
 """The loop that trains every stage. It knows no model."""
 
 import contextlib
-import math
 import time
 from collections import Counter
 from pathlib import Path
 
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
-from tensorboardX import SummaryWriter
-from tqdm.auto import tqdm
 
-from precip_common.errors import InputError, TrainingError
+from precip_common.errors import InputError
 from precip_common.training.checkpoints import Checkpoints, Progress
 from precip_common.training.feed import batches
+from precip_common.training.log import Log
 from precip_common.training.stage import Params
 from precip_common.training.step import State, Steps, Terms
-
-LOG_EVERY = 10
 
 
 def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[str, float]:
@@ -31,7 +27,7 @@ def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[st
     state, progress = checkpoints.resume(steps.abstract_state)
     if state is not None and _finished(progress, steps):
         return {}
-    with contextlib.closing(_Log(steps, folder / "logs", progress.step)) as log:
+    with contextlib.closing(Log(stage, folder / "logs", progress.step)) as log:
         if state is None:
             state = steps.state(_first_params(steps, warm_start))
             if warm_start is not None:  # the best weights are then never worse than these
@@ -90,7 +86,7 @@ def _first_params(steps: Steps, warm_start: Params | None) -> Params:
 
 
 def _checkpoint(
-    steps: Steps, state: State, before: Progress, step: int, store: Checkpoints, log: "_Log"
+    steps: Steps, state: State, before: Progress, step: int, store: Checkpoints, log: Log
 ) -> Progress:
     terms = validate(steps, state["average"])
     log.validation(step, terms)
@@ -99,52 +95,3 @@ def _checkpoint(
     progress = Progress(step, min(value, before.best), 0 if improved else before.stale + 1)
     store.save(state, progress, steps.stage.keep(state["average"]) if improved else None)
     return progress
-
-
-class _Log:
-    """The progress bar and the TensorBoard file, on the first host; a check for NaN on all."""
-
-    def __init__(self, steps: Steps, folder: Path, step: int) -> None:
-        self.stage = steps.stage
-        first_host = jax.process_index() == 0
-        self.writer = SummaryWriter(str(folder), purge_step=step + 1, write_to_disk=first_host)
-        self.bar = tqdm(
-            desc=self.stage.name,
-            total=self.stage.settings.steps,
-            initial=step,
-            mininterval=1,
-            disable=not first_host,
-        )
-        self.shown: dict[str, float] = {}
-
-    def train(self, step: int, terms: Terms) -> None:
-        values = jax.tree.map(float, terms)
-        self._require_finite(step, values)
-        if step % LOG_EVERY == 0:
-            self._write("train", step, values)
-        self.shown["loss"] = values["loss"]
-        self.bar.set_postfix(self.shown, refresh=False)
-        self.bar.update()
-
-    def validation(self, step: int, values: dict[str, float]) -> None:
-        self._require_finite(step, values)
-        self._write("validation", step, values)
-        self.shown["validation"] = values[self.stage.monitor]
-        self.bar.set_postfix(self.shown)
-
-    def _write(self, split: str, step: int, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            self.writer.add_scalar(f"{split}/{name}", value, step)
-
-    def _require_finite(self, step: int, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            if not math.isfinite(value):
-                raise TrainingError(
-                    f"The {self.stage.name} stage's {name} is {value} at step {step}. The last "
-                    f"good checkpoint is kept; lower train.{self.stage.name}.learning_rate and "
-                    "run again to resume from it."
-                )
-
-    def close(self) -> None:
-        self.bar.close()
-        self.writer.close()

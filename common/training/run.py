@@ -72,8 +72,11 @@ class Run:
             self.record["constants"][name] = compute()
         return self.record["constants"][name]
 
-    def fit(self, stage: Stage) -> Params:
-        """Trains a stage, or what is left of it, and returns its best averaged weights."""
+    def fit(self, stage: Stage, warm_start: Params | None = None) -> Params:
+        """Trains a stage, or what is left of it, and returns its best averaged weights.
+
+        It starts from `warm_start`, else from `init_from`'s stage of that name, else afresh.
+        """
         name, begun, folder = stage.name, self.record["stages"], self.workdir / stage.name
         if name in list(begun)[:-1]:
             if stage.settings.steps != begun[name]["steps"]:
@@ -83,7 +86,8 @@ class Run:
                     f"and --config.init_from={self.workdir}."
                 )
             return read_best(folder)
-        warm_start = self.start.params.get(name) if self.start else None
+        if warm_start is None and self.start:
+            warm_start = self.start.params.get(name)
         if stage.settings.steps < 1 and warm_start is None:
             raise InputError(
                 f"train.{name}.steps must be at least 1 unless init_from has that stage."
