@@ -64,9 +64,13 @@ def estimate_flow(rain: jax.Array) -> jax.Array:
 
 
 def to_images(rain: jax.Array) -> jax.Array:
-    """Logarithms of the rain at half resolution, latest first, padded to whole cells."""
+    """Logarithms of the rain at half resolution, latest first, padded to whole cells.
+
+    A frame with no rain at all counts as missing: against it, any rain would seem to spread out.
+    """
     logarithm = jnp.log(1 + jnp.maximum(rain.astype(jnp.float32), 0) / SOFTNESS)
-    return pool_known(pad_to_multiple(logarithm, CELL))[::-1]
+    images = pool_known(pad_to_multiple(logarithm, CELL))[::-1]
+    return jnp.where((images > 0).any((1, 2), keepdims=True), images, jnp.nan)
 
 
 def to_pixels(flow: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -1,0 +1,91 @@
+"""Training examples and test cases, from any radar archive or from the paper's data set."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import grain
+import numpy as np
+import xarray as xr
+
+from motion3d_jax import volumes
+from motion3d_jax.settings import Settings
+from motion3d_jax.slovak import Slovak, is_slovak
+from precip_common.datasets.archive import Archive, open_archive
+from precip_common.datasets.store import WET
+from precip_common.datasets.synthetic import storm
+from precip_common.errors import InputError
+
+Source = Archive | Slovak
+SYNTHETIC_LEVELS = 4
+
+
+def open_source(settings: Settings, frames: int) -> Source:
+    """The data that `data.path` names, with quality control applied, or synthetic volumes."""
+    data = settings.data
+    if data.path and is_slovak(data.path):
+        return Slovak(data.path)
+    if not (data.path or data.synthetic or settings.model.first_guess):
+        raise InputError(
+            "Unpack the paper's data set (doi:10.5281/zenodo.20077116) as DIR/radar_files and "
+            "DIR/metadata, or take any folder of radar files, and give --config.data.path=DIR. "
+            "Or add :tiny to the config's name for synthetic storms."
+        )
+    return open_archive(
+        data,
+        frames,
+        synthetic=functools.partial(synthetic_volume, frames=frames + 4, size=data.size + 16),
+        prepare=functools.partial(volumes.cleaned, quality=settings.quality),
+        variant=repr(settings.quality),
+    )
+
+
+def synthetic_volume(day: int, frames: int, size: int) -> xr.DataArray:
+    """A storm whose wind changes with height on every other day."""
+    base, shear = np.random.default_rng(day).uniform(-1, 1, (2, 2)) * [[6], [day % 2]]
+    wind = base + shear * np.arange(SYNTHETIC_LEVELS)[:, None]
+    return storm(day, frames, (size, size), wind=wind)
+
+
+def examples(source: Source, split: str, settings: Settings) -> grain.MapDataset:
+    """Endless slices {"rain": [time, y, x]} in mm/h.
+
+    With `model.levels` set, consecutive examples are the levels of one sequence, as in the paper's
+    batches. Otherwise each is one wet level of another sequence.
+    """
+    model, frames, size = settings.model, settings.frames, settings.data.size
+    if isinstance(source, Slovak):
+        readers, fewest = source.windows(split, frames, size, settings.seed), 16
+    else:
+        placements = source.placements(split, frames, size, settings.seed, anchor=model.history - 1)
+        readers = placements.map(lambda placement: placement.read)
+        fewest = min(len(series.levels or [0]) for series in source.splits[split])
+    run = min(model.levels, fewest) or 1
+
+    @functools.lru_cache(8)  # a few threads read at once, each its own batch
+    def slices(window: int) -> np.ndarray:
+        rain = volumes.pool_levels(volumes.with_levels(readers[window]()), model.levels)
+        dry = ~(rain[model.history - 1] >= WET).any((1, 2))
+        order = np.argsort(dry + np.random.default_rng(window).uniform(size=len(dry)))
+        return rain.swapaxes(0, 1)[np.sort(order[:run])]
+
+    def example(index: int) -> dict[str, Any]:
+        return {"rain": slices(index // run)[index % run]}
+
+    return grain.MapDataset.range(2**62).map(example)
+
+
+def cases(source: Source, settings: Settings, frames: int) -> Iterator[xr.DataArray]:
+    """The windows that `settings.evaluation` asks for."""
+    split, count, size = (getattr(settings.evaluation, n) for n in ("split", "cases", "size"))
+    if isinstance(source, Slovak) or split != "all":
+        return source.cases(split, frames, count, size)
+    filled = (name for name, series in source.splits.items() if series)
+    return itertools.chain.from_iterable(source.cases(name, frames, count, size) for name in filled)
+
+
+def describe_cases(source: Source, split: str) -> str:
+    if split == "all":
+        return "all splits, the training data included"
+    return "the Slovak test split (2022)" if isinstance(source, Slovak) else source.test_data

@@ -1,0 +1,175 @@
+"""From labelled radar frames to motion and a forecast."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from motion3d_jax import volumes
+from motion3d_jax.cells import CELL, pad_to_multiple, pool
+from motion3d_jax.coupling import couple
+from motion3d_jax.flow import Evidence, first_guess, to_images, to_pixels
+from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
+from motion3d_jax.settings import Model, Settings
+from precip_common.advection import extrapolate
+from precip_common.errors import InputError
+from precip_common.fields import Field, output_dataset, recent
+from precip_common.fields.limits import check_load
+from precip_common.settings import from_config
+from precip_common.tiling import on_devices, pad_to, require_count, round_up, tiles
+from precip_common.training.devices import compute_dtype
+from precip_common.training.weights import Weights
+
+STRIDE = 4  # pixels between traced trajectories: half a cell
+FLOOR = 10 ** (DRY / 10)  # mm/h; log(FLOOR + rain) is dBR without its cut at 0.1 mm/h
+
+
+@dataclass(frozen=True)
+class Extrapolator:
+    """Estimates motion at each level, and carries the latest frame along it.
+
+    Attributes:
+        weights: trained weights with their settings.
+        network: False gives the untrained first guess alone.
+        coupling: whether a volume's levels are coupled; by default `prediction.coupling`.
+    """
+
+    weights: Weights
+    network: bool = True
+    coupling: bool | None = None
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return from_config(Settings, self.weights.config)
+
+    def predict(self, rain: xr.DataArray, steps: int = 16) -> xr.Dataset:
+        """A forecast from the latest frames of `rain` (time, [z,] y, x), of which two suffice.
+
+        Returns:
+            `precip_rate` (time, y, x) in mm/h, NaN where the rain would come from no data, and
+            `u`, `v` ([z,] y, x) in m/s. For a volume, `precip_rate` is the column maximum of
+            `level_precip_rate` (time, z, y, x).
+        """
+        field = self.prepare(rain)
+        return self.forecast(field, self.level_flows(field.values), steps)
+
+    def prepare(self, rain: xr.DataArray) -> Field:
+        """The frames that `predict` starts from: the latest, cleaned, with their levels pooled."""
+        model, field = self.settings.model, recent(rain, self.settings.model.history)
+        field.attrs.update(self.weights.check_range(field.grid.spacing, field.step))
+        return volumes.pooled(volumes.clean(field, self.settings.quality), model.levels)
+
+    def forecast(self, field: Field, flow: np.ndarray, steps: int) -> xr.Dataset:
+        """The result of `predict`, given those of `prepare` and `level_flows`."""
+        require_count("steps", steps)
+        check_load((steps, *field.values.shape[1:]))
+        past = volumes.with_levels(field.values)
+        carried = [_carry(*level, int(steps)) for level in zip(past[-1], flow, strict=True)]
+
+        grid, times = field.grid, {"time": field.lead_times(steps)}
+        if field.levels is None:
+            levels = {}
+            variables = {"precip_rate": grid.label(np.array(carried.pop()), times)}
+        else:
+            levels, volume = {"z": field.levels}, np.stack(carried, 1)
+            attrs = {"units": "mm h-1", "long_name": "rain rate at each level"}
+            variables = {
+                "precip_rate": grid.label(np.fmax.reduce(volume, axis=1), times),
+                "level_precip_rate": grid.label(volume, times | levels, attrs),
+            }
+        wind = to_wind(field, flow)
+        for name, component in zip("uv", wind.swapaxes(0, 1), strict=True):
+            variables[name] = grid.label(component if levels else component[0], levels)
+        return output_dataset(variables, field, model=self.weights.identity)
+
+    def flow(self, rain: np.ndarray) -> np.ndarray:
+        """`flow.estimate_flow` with the network: (time, y, x) mm/h to (2, y, x) pixels per step."""
+        rain = np.asarray(rain, "float32")
+        if rain.ndim != 3 or len(rain) < 2 or not rain.size:
+            raise InputError(f"Motion needs (time, y, x) with 2 or more frames, not {rain.shape}.")
+        return self.level_flows(rain)[0]
+
+    def level_flows(self, rain: np.ndarray) -> np.ndarray:
+        """(time, [z,] y, x) in mm/h to (z, 2, y, x) pixels per step: rows, then columns."""
+        model, shape = self.settings.model, rain.shape[-2:]
+        rain = volumes.with_levels(rain)[-model.history :]
+        if absent := model.history - len(rain):  # one length, so one compiled program
+            rain = np.concatenate([np.full((absent, *rain.shape[1:]), np.nan, "float32"), rain])
+        slices = rain.swapaxes(0, 1)
+        corrector = model if model.first_guess and self.network else None
+        results = [_on_cells(self.weights.params["motion"], level, corrector) for level in slices]
+        flow, evidence = jax.tree.map(lambda *levels: np.stack(levels), *results)
+        coupled = self.settings.prediction.coupling if self.coupling is None else self.coupling
+        coupled = coupled and len(slices) > 1
+        if self.network and not model.first_guess:
+            flow = np.stack([self._read_frames(*level) for level in zip(slices, flow, strict=True)])
+            if not coupled:
+                return flow
+            flow = _to_cells(flow)
+        if coupled:
+            flow = couple(flow, evidence.energy, evidence.misfit)
+        return np.asarray(_to_pixels(flow, shape))
+
+    def _read_frames(self, rain: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """The paper's network on one level, in tiles. `guess` only fills in missing frames."""
+        model, (height, width) = self.settings.model, rain.shape[1:]
+        multiple = 2**model.depth
+        shape = round_up(height, multiple), round_up(width, multiple)
+        flow = np.zeros((2, *shape), "float32")
+        if (rain > 0).any() and guess.any():  # or else nothing moves
+            rain = pad_to(np.asarray(_fill_gaps(rain, guess)), shape)
+            size = round_up(self.settings.prediction.tile, 4 * multiple)
+            pieces = tiles(shape, size, size // 4, multiple)
+            read = functools.partial(_on_pixels, model=model)
+            results = on_devices(read, self.weights.params["motion"], (t.cut(rain) for t in pieces))
+            for tile, result in zip(pieces, results, strict=True):
+                tile.add(flow, result)
+        return flow[:, :height, :width]
+
+
+def to_wind(field: Field, flow: np.ndarray) -> np.ndarray:
+    """Flows (z, 2, y, x) as m/s towards the east and the north. Rows count southwards."""
+    dy, dx = np.divide(field.grid.spacing, field.step or np.nan, dtype="float32")
+    return np.stack([flow[:, 1] * dx, 0 - flow[:, 0] * dy], 1)
+
+
+def _on_cells(params: dict, rain: jax.Array, model: Model | None) -> tuple[jax.Array, Evidence]:
+    """Two programs, so that the first guess is compiled once, with and without the network."""
+    images, flow, evidence = _guess(rain)
+    return _correct(params, (images, flow, evidence), model) if model else flow, evidence
+
+
+@jax.jit
+def _guess(rain: jax.Array) -> tuple[jax.Array, jax.Array, Evidence]:
+    images = to_images(rain)
+    return images, *first_guess(images)
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _correct(params: dict, guess: tuple, model: Model) -> jax.Array:
+    batch = jax.tree.map(lambda array: array[None], guess)
+    return jnp.asarray(Corrector(model).apply(params, *batch))[0]
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _on_pixels(params: dict, rain: jax.Array, model: Model) -> jax.Array:
+    return jnp.asarray(MotionNet(model, compute_dtype()).apply(params, rain[None]))[0]
+
+
+@jax.jit
+def _to_cells(flow: jax.Array) -> jax.Array:
+    inside = pool(pad_to_multiple(jnp.ones(flow.shape[-2:]), CELL, 0), CELL)
+    return pool(pad_to_multiple(flow, CELL, 0), CELL) / inside
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def _carry(latest: jax.Array, flow: jax.Array, steps: int) -> jax.Array:
+    """Interpolates the logarithm, as the paper does: a core then does not bleed outwards."""
+    return FLOOR * jnp.expm1(extrapolate(jnp.log1p(latest / FLOOR), flow, steps, STRIDE))
+
+
+_to_pixels = jax.jit(to_pixels, static_argnames="shape")
+_fill_gaps = jax.jit(fill_gaps)

@@ -1,0 +1,79 @@
+"""Ways in which the first guess may be wrong, for the U-Net to weigh. Our addition.
+
+A network that writes flows itself must first learn to measure motion, and a few days of radar do
+not teach that. Here it only weighs changes that are measured for it. Each of them turns with the
+grid and vanishes for rain that moves as a rigid whole, so no weights can spoil that case.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from motion3d_jax.cells import CELL, gradient, pool, pool_known
+from motion3d_jax.flow import WINDOW, Evidence, align, solve, weigh, windowed
+from precip_common.advection import pixel_points, sample_flow
+
+NARROW, WIDE = WINDOW / 2, 4 * WINDOW
+# Other pairs of frames than the first guess's: (steps apart, weight per step of age).
+PAIRS = ((2, 0.45), (6, 1.0))
+DRIFT = (3.0, 10.0)  # steps
+
+
+def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax.Array, jax.Array]:
+    """Changes (count, 2, h, w) to the first guess, and features (h, w, channel) to judge them by.
+
+    Args:
+        images: from `flow.to_images`.
+        flow, evidence: from `flow.first_guess`.
+
+    The changes are, in order: the first guess's own pairs, the latest pairs and the most distant
+    pairs, each solved in a narrow and in a wide window; the flow as it would be if it drifted with
+    the rain; a slower flow where the pattern is tied to the ground; and flows up the slope of the
+    rain's growth, on two scales.
+    """
+    still, moved = pool_known(images), pool(align(images, flow))
+    others = jax.lax.map(lambda pair: weigh(moved, flow, *pair).equations, jnp.array(PAIRS))
+    equations = jnp.concatenate([evidence.equations[None], others])
+    solved = jax.lax.map(
+        lambda window: jax.vmap(solve, (0, None))(equations, window), jnp.array([NARROW, WIDE])
+    )
+    points = pixel_points(flow.shape[1:])
+    drifted = jax.vmap(lambda n: sample_flow(flow, points - n / CELL * flow))(jnp.array(DRIFT))
+    changes = jnp.concatenate([*solved, drifted]) - flow
+
+    # The past frames against the latest: after moving them, and where they are.
+    growth = moved[0] - moved[1:]
+    local = [growth, growth**2, (still[0] - still[1:]) ** 2, moved[0] ** 2 + moved[1:] ** 2]
+    local = pool(jnp.stack([jnp.nanmean(term + 0 * growth, axis=0) for term in local]))
+    near, far = jax.lax.map(lambda window: _mean(local, window), jnp.array([WINDOW, 2.5 * WINDOW]))
+    _, moving_error, still_error, power = (near + far) / 2
+    anchored = moving_error / (moving_error + still_error + 1e-4)
+    slopes = [scale * jnp.stack(gradient(means[0])) for scale, means in ((2, near), (6, far))]
+    changes = jnp.concatenate([changes, jnp.nan_to_num(jnp.stack([-flow * anchored, *slopes]))])
+
+    # A soft limit, so that one wild proposal cannot carry the flow away.
+    speed, sizes = _length(flow), _length(changes)
+    shrink = jax.lax.rsqrt(1 + (sizes / (1 + speed / 4)) ** 2)
+    latest = pool(still[0])
+    features = [
+        jnp.nan_to_num(latest) / 2,
+        jnp.isnan(latest),
+        near[0],
+        far[0],
+        3 * anchored,
+        3 * moving_error / (power + 1e-4),
+        jnp.log1p(speed),
+        jnp.log(windowed(evidence.energy, WINDOW) + 1e-5) / 4 + 2,
+        *(sizes * shrink),
+    ]
+    return changes * shrink[:, None], jnp.stack(features, -1)
+
+
+def _mean(values: jax.Array, window: jax.Array) -> jax.Array:
+    """The mean of what is known nearby, of planes that share their gaps."""
+    known = ~jnp.isnan(values[:1])
+    sums = windowed(jnp.concatenate([jnp.where(known, values, 0), known]), window)
+    return sums[:-1] / (sums[-1] + 1e-9)
+
+
+def _length(vectors: jax.Array) -> jax.Array:
+    return jnp.hypot(vectors[..., 0, :, :], vectors[..., 1, :, :])
