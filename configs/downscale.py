@@ -3,7 +3,8 @@
     python -m edgegeo_jax.main --config=configs/downscale.py \
         --config.data.path=DIR [--config.data.terrain_path=FILES]
 
-COST
+It takes about 25 minutes of one CPU core. On three unseen days the shipped weights have 0.71 times
+the CRPS and 0.83 times the RMSE of rain-conserving bicubic interpolation: see docs/downscaling.md.
 """
 
 from ml_collections import ConfigDict

@@ -55,7 +55,7 @@ def evaluate(weights: Weights, request: Request) -> None:
     tiling.require_count("seed", request.seed, 0)
     cases, source = evaluation.find_cases(downscaler.settings, request)
     results = evaluation.score(downscaler, cases, members, request.seed)
-    panels = figures.panels({"": list(results.panels.values())}, list(results.panels))
+    panels = figures.panels({"": np.array([*results.panels.values()])}, list(results.panels))
     report = write_report(
         request.output,
         title=f"Downscaling: {weights.identity['model']}",

@@ -75,7 +75,8 @@ def score(downscaler: Downscaler, cases: Iterable[Pair], members: int, seed: int
             fields["RainFARM"] = baselines.rainfarm(case.coarse, FACTOR, members, seed + number)
         if (rain := float(np.nansum(case.fine))) > wettest:
             shown = {n: f[0] for n, f in fields.items() if n in ("model", "first stage", "bicubic")}
-            wettest, results.panels = rain, {"observed": case.fine, "given": case.coarse} | shown
+            wettest, results.panels = rain, {"observed": case.fine, "given": repeat(case.coarse)}
+            results.panels |= shown
         for calls in settings.calls if members else ():
             fields[f"model, {calls or 'all'} call(s)"] = refine(range(members), calls=calls)
         for name, values in fields.items():

@@ -33,7 +33,7 @@ class CentralDifferenceConv(nn.Module):
             "kernel", nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), shape
         )
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        kernel = kernel.at[1, 1].add(-self.theta * kernel.sum((0, 1)))
+        kernel = jnp.asarray(kernel).at[1, 1].add(-self.theta * kernel.sum((0, 1)))
         x, kernel, bias = (array.astype(self.dtype) for array in (x, kernel, bias))
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout) + bias

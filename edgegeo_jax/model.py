@@ -174,8 +174,8 @@ class Model:
             return conserve(fine, coarse)
         return jnp.maximum(fine, 0) * repeat(coarse > 0)
 
-    def _spread(self, estimate: Estimate) -> jax.Array | float:
-        return estimate.spread if self.settings.space == "root" else 1.0
+    def _spread(self, estimate: Estimate) -> jax.Array:
+        return estimate.spread if self.settings.space == "root" else jnp.ones_like(estimate.spread)
 
     def _inputs(
         self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array

@@ -243,7 +243,7 @@ def _sample(model: Model, calls: int, params: Params, job: tuple[Any, ...]) -> j
     def fresh_noise(step: jax.Array) -> jax.Array:
         """Keyed by cell, so that overlapping tiles draw the same values."""
         base = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), step)
-        draw = jax.vmap(lambda cell: jax.random.normal(jax.random.fold_in(base, cell), FACTOR**2))
+        draw = jax.vmap(lambda n: jax.random.normal(jax.random.fold_in(base, n), (FACTOR**2,)))
         return from_patches(jax.vmap(draw)(cells), FACTOR)[None, ..., 0]
 
     return model.sample(params, guide, noise[None], calls, fresh_noise)[0]

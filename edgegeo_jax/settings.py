@@ -72,6 +72,8 @@ class UNetSettings:
     def __post_init__(self) -> None:
         require_choice("model.unet.patch", self.patch, (1, 2, 4))
         require_choice("model.unet.edge_window", self.edge_window, (0, 2, 4, 8, 16))
+        if self.blocks < 1 or not self.multipliers:
+            raise InputError("model.unet needs at least one block and one multiplier.")
         if any(taps % 2 == 0 for taps in self.geo_kernels):
             raise InputError(f"model.unet.geo_kernels must be odd, not {self.geo_kernels}.")
 
