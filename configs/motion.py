@@ -18,8 +18,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(first_guess=True, levels=0, width=8, depth=2)
     config.train.update(loss="path", scales=1, beta=0.0)
     config.train.motion.update(
-        steps=1000,
-        learning_rate=2e-3,
+        steps=500,
+        learning_rate=1.5e-3,
         warmup=20,
         schedule="cosine",
         weight_decay=0.1,

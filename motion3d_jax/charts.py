@@ -60,7 +60,7 @@ def motion(analysis: Analysis) -> Figure:
     _describe(by_month, f"Motion at {low} and {middle}", "", "correlation")
     defined, marked = np.isfinite(coverage + coherence), analysis.outliers()
     limits = [[0, 100], [-1, 1]]
-    density.hist2d(coverage[defined], coherence[defined].clip(-1, 1), 40, limits, cmin=1)
+    density.hist2d(coverage[defined], coherence[defined].clip(-1, 1), 40, range=limits, cmin=1)
     density.plot(coverage[marked], coherence[marked], "x", color="#d55e00", ms=9, clip_on=False)
     _describe(density, "Samples; outliers are crossed", f"% above {RAIN:g} dBZ", "correlation")
     return figure

@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import grain
@@ -13,6 +15,7 @@ from motion3d_jax import volumes
 from motion3d_jax.settings import Settings
 from motion3d_jax.slovak import Slovak, is_slovak
 from precip_common.datasets.archive import Archive, open_archive
+from precip_common.datasets.series import Placement
 from precip_common.datasets.store import WET
 from precip_common.datasets.synthetic import storm
 from precip_common.errors import InputError
@@ -58,8 +61,7 @@ def examples(source: Source, split: str, settings: Settings) -> grain.MapDataset
     if isinstance(source, Slovak):
         readers, fewest = source.windows(split, frames, size, settings.seed), 16
     else:
-        placements = source.placements(split, frames, size, settings.seed, anchor=model.history - 1)
-        readers = placements.map(lambda placement: placement.read)
+        readers = _placements(source, split, settings).map(lambda placement: placement.read)
         fewest = min(len(series.levels or [0]) for series in source.splits[split])
     run = min(model.levels, fewest) or 1
 
@@ -74,6 +76,22 @@ def examples(source: Source, split: str, settings: Settings) -> grain.MapDataset
         return {"rain": slices(index // run)[index % run]}
 
     return grain.MapDataset.range(2**62).map(example)
+
+
+def _placements(archive: Archive, split: str, settings: Settings) -> grain.MapDataset[Placement]:
+    """Windows from each grid in turn, so that the longest record's climate does not rule."""
+    by_grid = defaultdict(list)
+    for series in archive.splits[split]:
+        by_grid[series.grid.key].append(series)
+    frames, size, latest = settings.frames, settings.data.size, settings.model.history - 1
+    return grain.MapDataset.mix(
+        [
+            replace(archive, splits={split: runs}).placements(
+                split, frames, size, seed, anchor=latest
+            )
+            for seed, runs in enumerate(by_grid.values(), settings.seed * len(by_grid))
+        ]
+    )
 
 
 def cases(source: Source, settings: Settings, frames: int) -> Iterator[xr.DataArray]:

@@ -110,12 +110,7 @@ def align(images: jax.Array, flow: jax.Array) -> jax.Array:
     return jax.vmap(move)(images, ages)
 
 
-def weigh(
-    aligned: jax.Array,
-    flow: jax.Array,
-    lag: jax.Array | float,
-    recency: jax.Array | float = RECENCY,
-) -> Evidence:
+def weigh(aligned: jax.Array, flow: jax.Array, lag: jax.Array) -> Evidence:
     """Pairs each frame with the observed one that is nearest to `lag` steps older."""
     factor = aligned.shape[-1] // flow.shape[-1]
     ages = jnp.arange(len(aligned))
@@ -127,7 +122,7 @@ def weigh(
         steps = jnp.maximum(partner - age, 1)
         new, old = aligned[age], aligned[partner]
         gy, gx = gradient((new + old) / 2)
-        root = usable.any() * recency ** (age / 2) * steps / lag
+        root = usable.any() * RECENCY ** (age / 2) * steps / lag
         root *= jax.lax.rsqrt(1 + SATURATION * (gy**2 + gx**2))
         parts = gy * factor / CELL, gx * factor / CELL, (old - new) / steps
         known = ~jnp.isnan(gy + gx + new + old)

@@ -9,12 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from motion3d_jax.cells import CELL, gradient, pool, pool_known
-from motion3d_jax.flow import WINDOW, Evidence, align, solve, weigh, windowed
+from motion3d_jax.flow import WINDOW, Evidence, align, solve, windowed
 from precip_common.advection import pixel_points, sample_flow
 
 NARROW, WIDE = WINDOW / 2, 4 * WINDOW
-# Other pairs of frames than the first guess's: (steps apart, weight per step of age).
-PAIRS = ((2, 0.45), (6, 1.0))
 DRIFT = (3.0, 10.0)  # steps
 
 
@@ -25,20 +23,17 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
         images: from `flow.to_images`.
         flow, evidence: from `flow.first_guess`.
 
-    The changes are, in order: the first guess's own pairs, the latest pairs and the most distant
-    pairs, each solved in a narrow and in a wide window; the flow as it would be if it drifted with
-    the rain; a slower flow where the pattern is tied to the ground; and flows up the slope of the
-    rain's growth, on two scales.
+    The changes are, in order: the first guess solved in a narrower and in a wider window; the flow
+    as it would be if it drifted with the rain; a slower flow where the pattern is tied to the
+    ground; and flows up the slope of the rain's growth, on two scales.
     """
     still, moved = pool_known(images), pool(align(images, flow))
-    others = jax.lax.map(lambda pair: weigh(moved, flow, *pair).equations, jnp.array(PAIRS))
-    equations = jnp.concatenate([evidence.equations[None], others])
     solved = jax.lax.map(
-        lambda window: jax.vmap(solve, (0, None))(equations, window), jnp.array([NARROW, WIDE])
+        lambda window: solve(evidence.equations, window), jnp.array([NARROW, WIDE])
     )
     points = pixel_points(flow.shape[1:])
     drifted = jax.vmap(lambda n: sample_flow(flow, points - n / CELL * flow))(jnp.array(DRIFT))
-    changes = jnp.concatenate([*solved, drifted]) - flow
+    changes = jnp.concatenate([solved, drifted]) - flow
 
     # The past frames against the latest: after moving them, and where they are.
     growth = moved[0] - moved[1:]

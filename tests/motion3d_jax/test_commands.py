@@ -11,7 +11,13 @@ from precip_common.configs import motion, slovak
 from precip_common.settings import from_config
 
 PAPER = ["model.history=2", "model.depth=1", "model.width=2", "data.leads=2", "data.size=24"]
-PAPER += ["train.scales=2", "train.motion.steps=2", "evaluation.size=0", "evaluation.scored=20"]
+PAPER += [
+    "train.scales=2",
+    "train.motion.steps=2",
+    "evaluation.size=0",
+    "evaluation.scored=20",
+    "quality.opening=0",
+]
 
 
 @pytest.fixture
