@@ -58,8 +58,8 @@ class Weights:
         for name, key, unit, scale, value in given:
             low, high = self.record[key]
             text = (
-                f"The {name} is {value / scale:.4g} {unit} and the model was trained on "
-                f"{low / scale:.4g} to {high / scale:.4g} {unit}"
+                f"The {name} is {value / scale:.5g} {unit} and the model was trained on "
+                f"{low / scale:.5g} to {high / scale:.5g} {unit}"
             )
             if not low / REACH * 0.99 <= value <= high * REACH * 1.01:
                 raise InputError(
