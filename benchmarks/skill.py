@@ -72,7 +72,7 @@ def ours(task: str, model: Any) -> Method:
 
 
 def peers(task: str) -> dict[str, Method]:
-    def on_arrays(method: Callable[..., np.ndarray], **options: Any) -> Method:
+    def on_arrays(method: Callable[..., np.ndarray], /, **options: Any) -> Method:
         return lambda given: method(north_up(given), TASKS[task][1], **options)
 
     def steps(given: xr.DataArray) -> np.ndarray:
