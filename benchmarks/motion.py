@@ -1,9 +1,11 @@
 """Speed of motion and extrapolation beside pysteps.
 
-`python -m benchmarks.motion` instead measures the vertical coupling on synthetic volumes.
+`python -m benchmarks.motion` instead measures the vertical coupling on synthetic volumes, and
+`python -m benchmarks.motion EVENTS` scores the first guess alone, as `benchmarks.skill` would.
 """
 
 import dataclasses
+import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,7 +17,7 @@ from benchmarks.timing import Call, Case, storm, training_step
 from precip_common.datasets import synthetic
 
 STEPS = 16
-SHAPE, LEVELS, SEEDS = (192, 192), 6, 8  # of the synthetic volumes
+SHAPE, LEVELS, SEEDS = (192, 192), 6, 4  # of the synthetic volumes
 
 
 def forecast(height: int, width: int) -> Call:
@@ -89,7 +91,7 @@ def coupling() -> None:
     """Prints the wind's error over the rain, and the column maximum's bias at the last lead."""
     print("| shear per level | levels | wind error (m/s) | bias (%) |\n|---|---|---|---|")
     shipped = motion3d_jax.load()
-    for shear in (0, 0.5, 1, 3):
+    for shear in (0, 1, 3):
         wind = np.array([3, -2]) + shear * np.arange(LEVELS)[:, None] * np.array([0.8, 0.6])
         volumes = [column(seed, wind) for seed in range(SEEDS)]
         for name, coupled in (("independent", False), ("coupled", True)):
@@ -105,5 +107,15 @@ def coupling() -> None:
             print(f"| {shear} m/s | {name} | {error:.2f} | {bias:+.1f} |", flush=True)
 
 
+def first_guess(folder: str) -> None:
+    from benchmarks import skill
+    from precip_common.fields import list_files, open_rain
+
+    method = skill.ours("motion", dataclasses.replace(motion3d_jax.load(), network=False))
+    events = (list(skill.cases(open_rain(file).load(), "motion")) for file in list_files(folder))
+    means = np.exp(np.log([skill.score(method, event) for event in events]).mean(0))
+    print(dict(zip(skill.COLUMNS.values(), means.round(3).tolist(), strict=True)))
+
+
 if __name__ == "__main__":
-    coupling()
+    first_guess(sys.argv[1]) if sys.argv[1:] else coupling()

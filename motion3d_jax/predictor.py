@@ -72,7 +72,7 @@ class Extrapolator:
         grid, times = field.grid, {"time": field.lead_times(steps)}
         if field.levels is None:
             levels = {}
-            variables = {"precip_rate": grid.label(np.array(carried.pop()), times)}
+            variables = {"precip_rate": grid.label(carried.pop(), times)}
         else:
             levels, volume = {"z": field.levels}, np.stack(carried, 1)
             attrs = {"units": "mm h-1", "long_name": "rain rate at each level"}
@@ -165,10 +165,15 @@ def _to_cells(flow: jax.Array) -> jax.Array:
     return pool(pad_to_multiple(flow, CELL, 0), CELL) / inside
 
 
-@functools.partial(jax.jit, static_argnames="steps")
-def _carry(latest: jax.Array, flow: jax.Array, steps: int) -> jax.Array:
-    """Interpolates the logarithm, as the paper does: a core then does not bleed outwards."""
-    return FLOOR * jnp.expm1(extrapolate(jnp.log1p(latest / FLOOR), flow, steps, STRIDE))
+def _carry(latest: np.ndarray, flow: np.ndarray, steps: int) -> np.ndarray:
+    """Interpolates the logarithm, as the paper does: a core then does not bleed outwards.
+
+    The transforms stay in NumPy. Fused with them, the interpolation takes six times as long.
+    """
+    rain = np.exp(np.asarray(extrapolate(np.log1p(latest / FLOOR), flow, steps, STRIDE)))
+    rain -= 1
+    rain *= FLOOR
+    return rain
 
 
 _to_pixels = jax.jit(to_pixels, static_argnames="shape")

@@ -153,7 +153,7 @@ def test_a_continental_grid_fits_in_memory(model):
         return sum(getattr(memory, f"{x}_size_in_bytes") for x in ("argument", "output", "temp"))
 
     assert needs(predictor._guess, [(8, 3500, 7000)]) < 3e9
-    assert needs(predictor._carry, [(3500, 7000), (2, 3500, 7000)], 16) < 4e9
+    assert needs(predictor.extrapolate, [(3500, 7000), (2, 3500, 7000)], 16, 4) < 4e9
 
 
 def test_a_real_volume_beats_persistence(model, real_data):
