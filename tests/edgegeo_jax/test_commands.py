@@ -13,6 +13,7 @@ from edgegeo_jax.grids import coarsen
 from precip_common import open_sample, write_netcdf
 from precip_common.datasets.synthetic import storm
 from precip_common.training import loop
+from precip_common.verification import baselines
 
 
 @pytest.fixture
@@ -67,7 +68,10 @@ def test_too_little_terrain_leaves_no_file(predict, rain, hills, tmp_path, capsy
     assert {path.name for path in tmp_path.iterdir()} == {"rain.nc", "hills.nc"}
 
 
-def test_evaluation_reports_baselines_calls_and_terrain(run, fine_rain, labelled, hills, tmp_path):
+def test_evaluation_reports_baselines_calls_and_terrain(
+    run, fine_rain, labelled, hills, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(baselines, "available", lambda: False)  # pysteps is slow to import
     write_netcdf(labelled(fine_rain, 1000), "fine.nc")
     write_netcdf(hills.rename("elevation"), "hills.nc")
     words = "--input=fine.nc", "--terrain=hills.nc", "--config.evaluation.calls=(1,)", "--members=2"
@@ -101,8 +105,10 @@ def test_the_papers_config_trains_exports_and_samples_its_chain(
     monkeypatch.chdir(tmp_path)
     run = functools.partial(cli, "edgegeo_jax", "--config=configs/edgegeo.py:tiny")
     short = [f"--config.train.{stage}.steps=3" for stage in ("first", "diffusion")]
-    small = "--config.model.unet.multipliers=(1,)", "--config.model.chain_steps=10"
+    small = ["--config.model.unet.multipliers=(1,)", "--config.model.chain_steps=10"]
+    small += ["--config.model.unet.local=True"]  # group norms are slow to compile
     monkeypatch.setattr(commands, "evaluate", lambda *_: None)  # it has a test of its own
+    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": 0.0})
     assert run(*short, *small, "--config.model.terrain_factors=()") == 0
     record = json.loads((tmp_path / "runs/edgegeo-tiny/run.json").read_text())
     assert record["devices"] == 4

@@ -200,7 +200,7 @@ def test_tiles_leave_no_seam(shipped):
 def test_any_grid_is_conserved_in_tiles(shipped):
     model = with_tiles(shipped, 64, 32)
 
-    @settings(max_examples=6, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=10, derandomize=True, deadline=None, database=None)
     @given(st.integers(9, 41), st.integers(9, 41), st.floats(0, 1), st.integers(0, 99))
     def check(height, width, dry, seed):
         rng = np.random.default_rng(seed)

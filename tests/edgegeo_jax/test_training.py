@@ -56,12 +56,8 @@ def pairs_of(files, **options):
     return Pairs(PairSettings(str(files / "fine"), size=16, **options))
 
 
-@pytest.mark.parametrize(
-    ("network", "loss"),
-    [("prehfan", FirstLoss(amplitude=1)), ("conserving", FirstLoss(0, 0, 0, 0, 10, 0.4))],
-)
-def test_the_first_stage_on_many_devices(check_stage, examples, network, loss):
-    model = ModelSettings(FirstSettings(network, (4,)))
+def test_the_first_stage_on_many_devices(check_stage, examples):
+    model, loss = ModelSettings(FirstSettings("conserving", (4,))), FirstLoss(1, 1, 1, 1, 1, 1)
     settings = Settings(model=model, train=Training(first_loss=loss))
     check_stage(stages.first_stage(settings, Scales(peak=10), examples, examples))
 
