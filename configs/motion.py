@@ -2,7 +2,7 @@
 
     python -m motion3d_jax.main --config=configs/motion.py --config.data.path=DIR
 
-It takes about five minutes on one CPU core. Expect a CSI over 16 steps about 4 % above that of the
+It takes about five minutes on one CPU core. Expect a CSI over 16 steps 3 to 4 % above that of the
 best pysteps method; docs/motion.md has the figures.
 """
 

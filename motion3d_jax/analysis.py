@@ -68,7 +68,7 @@ class Analysis:
         """
         dbz = rate_to_dbz(volume.values[-1], *zr_of(volume.attrs))
         shares = np.array([share_above(dbz, threshold) for threshold in (ECHO, RAIN)])
-        observed, wet = np.isfinite(dbz), (past >= WET).any(0)
+        observed, wet = np.isfinite(dbz), np.asarray((past >= WET).any(0))
         deep = bool((shares[0] > 0).all())
         self.samples.append(
             Sample(

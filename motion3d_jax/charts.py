@@ -24,9 +24,9 @@ def by_lead(scores: Mapping[str, Scores]) -> Figure:
     for index, threshold in enumerate(thresholds):
         charts += [(k, (index,), f"{title} at {threshold:g} mm/h") for k, title in EVENTS.items()]
     figure, grid = _grid(1 + len(thresholds), 3, 2.3)
-    for axes, (key, index, title) in zip(grid, charts, strict=True):
+    for axes, (key, column, title) in zip(grid, charts, strict=True):
         for name, result in results.items():
-            values = np.array(result["per_lead"][key])[:, *index]
+            values = np.array(result["per_lead"][key])[(slice(None), *column)]
             axes.plot(np.arange(1, len(values) + 1), values, ".-", label=plain(name))
         _describe(axes, title, "lead (steps)" if axes in grid[-3:] else "", "")
         axes.locator_params("x", integer=True, nbins=4)

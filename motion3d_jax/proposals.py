@@ -37,8 +37,8 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
 
     # The past frames against the latest: after moving them, and where they are.
     growth = moved[0] - moved[1:]
-    local = [growth, growth**2, (still[0] - still[1:]) ** 2, moved[0] ** 2 + moved[1:] ** 2]
-    local = pool(jnp.stack([jnp.nanmean(term + 0 * growth, axis=0) for term in local]))
+    terms = [growth, growth**2, (still[0] - still[1:]) ** 2, moved[0] ** 2 + moved[1:] ** 2]
+    local = pool(jnp.stack([jnp.nanmean(term + 0 * growth, axis=0) for term in terms]))
     near, far = jax.lax.map(lambda window: _mean(local, window), jnp.array([WINDOW, 2.5 * WINDOW]))
     _, moving_error, still_error, power = (near + far) / 2
     anchored = moving_error / (moving_error + still_error + 1e-4)

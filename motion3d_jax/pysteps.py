@@ -91,4 +91,4 @@ def extrapolate(
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """float32 with NaN for what is masked or infinite."""
-    return np.ma.masked_invalid(array).astype("float32").filled(np.nan)
+    return np.ma.filled(np.ma.masked_invalid(array).astype("float32"), np.nan)

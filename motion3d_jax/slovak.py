@@ -101,7 +101,7 @@ class Slovak:
         def read(first: int, corner: np.ndarray, flips: Sequence[int]) -> np.ndarray:
             crop = [slice(start, start + size) for start in corner]
             rain = np.stack([self._frame(first + n, first, rates, crop) for n in range(frames)])
-            return np.flip(pad_to(rain, (size, size)), flips)
+            return np.flip(pad_to(rain, (size, size)), tuple(flips))
 
         def draw(_: int, rng: np.random.Generator) -> Callable[[], np.ndarray]:
             flips = [axis for axis in (-2, -1) if rng.integers(2)]

@@ -53,5 +53,7 @@ def motion_stage(settings: Settings, source: data.Source) -> Stage:
         total = (1 - recipe.beta) * error + recipe.beta * spread
         return {"loss": total, "data": error, "divergence": spread}
 
-    splits = (data.examples(source, split, settings) for split in ("train", "validation"))
-    return Stage("motion", recipe.motion, init, loss, *splits, monitor="data")
+    training, validation = (
+        data.examples(source, split, settings) for split in ("train", "validation")
+    )
+    return Stage("motion", recipe.motion, init, loss, training, validation, monitor="data")

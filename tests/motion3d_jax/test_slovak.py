@@ -31,7 +31,7 @@ def test_a_batch_is_the_pooled_levels_of_one_sequence_drawn_by_score(slovak_fold
     )
     source = data.open_source(settings, settings.frames)
     examples, corners = data.examples(source, "train", settings), set()
-    for sequence in range(24):
+    for sequence in range(60):
         batch = np.stack([examples[8 * sequence + level]["rain"] for level in range(8)])
         np.testing.assert_allclose(np.nanmax(batch, (1, 2, 3)), [11.53] + [0] * 7, atol=0.01)
         corners.add(tuple(np.argwhere(batch[0, 0] > 0)[0].tolist()))
