@@ -26,7 +26,7 @@ def by_lead(scores: Mapping[str, Scores]) -> Figure:
     figure, grid = _grid(1 + len(thresholds), 3, 2.3)
     for axes, (key, column, title) in zip(grid, charts, strict=True):
         for name, result in results.items():
-            values = np.array(result["per_lead"][key])[(slice(None), *column)]
+            values = np.array(result["per_lead"][key]).T[column]
             axes.plot(np.arange(1, len(values) + 1), values, ".-", label=plain(name))
         _describe(axes, title, "lead (steps)" if axes in grid[-3:] else "", "")
         axes.locator_params("x", integer=True, nbins=4)
