@@ -22,7 +22,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(levels=2, width=4, depth=2)
         config.train.scales = 3
         config.train.motion.update(
-            steps=100, batch=4, learning_rate=2e-3, validate_every=50, validation_examples=8
+            steps=40, batch=4, learning_rate=2e-3, validate_every=20, validation_examples=8
         )
         config.evaluation.update(cases=2, size=96, scored=0)
     return config
