@@ -41,8 +41,7 @@ def split_request(request: Request, steps: int) -> tuple[xr.DataArray, xr.DataAr
 
 def north_up(rain: xr.DataArray, quantity: str = "rain") -> np.ndarray:
     """[[member,] time, y, x]; a volume's column maximum."""
-    field = to_field(rain, quantity=quantity)
-    return field.values if field.levels is None else np.fmax.reduce(field.values, axis=-3)
+    return to_field(rain, quantity=quantity).column
 
 
 def observed_at(

@@ -94,7 +94,7 @@ def _products(
 def _maps(rain: xr.DataArray, quantity: str = "rain") -> np.ndarray:
     """North-up (time, y, x) of the first member."""
     field = to_field(rain.isel(member=0, missing_dims="ignore"), quantity=quantity)
-    return field.values if field.levels is None else np.fmax.reduce(field.values, axis=1)
+    return field.column
 
 
 def _survey(files: list[Path], rain: xr.DataArray, products: int) -> _Survey:

@@ -1,15 +1,12 @@
 """What the command line's modes do. Prediction does not wait for the training data's imports."""
 
-import logging
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from edgegeo_jax import stages
 from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen, repeat
-from edgegeo_jax.model import Model, Scales
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR, Settings
 from precip_common import open_rain, tiling
@@ -25,24 +22,9 @@ if TYPE_CHECKING:
 
 
 def train(settings: Settings, run: "Run") -> None:
-    from edgegeo_jax.pairs import Pairs
+    from edgegeo_jax import stages
 
-    settings.check_training()
-    if settings.data.coarse_path and settings.model.conserve:
-        logging.getLogger(__name__).warning(
-            "This model keeps each coarse cell's rain, so it cannot correct a bias in "
-            "data.coarse_path. configs/edgegeo.py can."
-        )
-    pairs = Pairs(settings.data)
-    run.describe(pairs.description)
-    data = [pairs.examples(split, settings.seed) for split in ("train", "validation")]
-    peak = run.constant("peak", lambda: stages.measure_peak(data[0]))
-    first = {}
-    if settings.model.first.network != "bicubic":
-        first = run.fit(stages.first_stage(settings, Scales(peak), *data))
-    unscaled = Model(settings.model, Scales(peak))
-    scales = run.constant("scales", lambda: stages.measure_scales(unscaled, first, data[0]))
-    run.fit(stages.diffusion_stage(settings, Scales(peak, **scales), first, *data))
+    stages.train(settings, run)
 
 
 def evaluate(weights: Weights, request: Request) -> None:
@@ -114,6 +96,7 @@ def _coarsened(rain: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
 def _scores(
     downscaler: Downscaler, coarse: np.ndarray, fine: np.ndarray, truth: np.ndarray
 ) -> dict[str, Scores]:
+
     thresholds, scores = downscaler.settings.evaluation.thresholds, dict[str, Scores]()
     members = fine.reshape(-1, *truth.shape)
     for index, observed in enumerate(truth):

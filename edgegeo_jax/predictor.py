@@ -200,7 +200,7 @@ class Downscaler:
         options: dict[str, Any],
     ) -> np.ndarray:
         """(member, time, y, x). Members of one input share its first stage and its encoders."""
-        coarse = field.values if field.levels is None else np.fmax.reduce(field.values, axis=-3)
+        coarse = field.column
         count = max(len(members), 1) if field.members is None else len(coarse)
         values = np.empty((count, len(field.times), *grid.shape), "float32")
         spans = [slice(None)] if field.members is None else [slice(k, k + 1) for k in range(count)]

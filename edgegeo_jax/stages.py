@@ -1,6 +1,7 @@
 """The two training stages, and the scales that are measured before each."""
 
 import dataclasses
+import logging
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +9,34 @@ import numpy as np
 
 from edgegeo_jax import losses
 from edgegeo_jax.model import Dropout, Model, Scales
+from edgegeo_jax.pairs import Pairs
 from edgegeo_jax.settings import Settings
 from precip_common.diffusion import schedules
+from precip_common.training.run import Run
 from precip_common.training.stage import VALIDATING, Batch, Examples, Params, Stage
 
 MEASURED_EXAMPLES = 256
 Terms = dict[str, jax.Array]
+
+
+def train(settings: Settings, run: "Run") -> None:
+
+    settings.check_training()
+    if settings.data.coarse_path and settings.model.conserve:
+        logging.getLogger(__name__).warning(
+            "This model keeps each coarse cell's rain, so it cannot correct a bias in "
+            "data.coarse_path. configs/edgegeo.py can."
+        )
+    pairs = Pairs(settings.data)
+    run.describe(pairs.description)
+    data = [pairs.examples(split, settings.seed) for split in ("train", "validation")]
+    peak = run.constant("peak", lambda: measure_peak(data[0]))
+    first = {}
+    if settings.model.first.network != "bicubic":
+        first = run.fit(first_stage(settings, Scales(peak), *data))
+    unscaled = Model(settings.model, Scales(peak))
+    scales = run.constant("scales", lambda: measure_scales(unscaled, first, data[0]))
+    run.fit(diffusion_stage(settings, Scales(peak, **scales), first, *data))
 
 
 def first_stage(settings: Settings, scales: Scales, train: Examples, validation: Examples) -> Stage:

@@ -102,7 +102,7 @@ class Nowcaster:
     def _members(self, field: Field, steps: int, members: int, seed: int) -> Iterator[np.ndarray]:
         """[lead, y, x] each. Past the trained length, a member goes on from its own last frames."""
         settings, (height, width) = self.settings.model, field.grid.shape
-        frames = field.values if field.levels is None else np.fmax.reduce(field.values, axis=1)
+        frames = field.column
         shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
         history = np.full((settings.history, *shape), np.nan, "float32")
         history[-len(frames) :, :height, :width] = frames

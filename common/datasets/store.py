@@ -43,7 +43,7 @@ def mapped(path: Path) -> np.ndarray:
 
 def block_of(field: Field, file: str) -> Block:
     values = np.minimum(field.values, LARGEST).astype("float16")
-    column = field.values if field.levels is None else np.fmax.reduce(field.values, axis=1)
+    column = field.column
     wet = np.where(np.isnan(column).all((1, 2)), -1, (column >= WET).sum((1, 2)))
     levels = None if field.levels is None else tuple(map(float, field.levels))
     return Block(file, values, field.times, wet, field.grid, levels)

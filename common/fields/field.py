@@ -36,6 +36,11 @@ class Field:
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)  # notes for the output file
     reference_time: np.datetime64 | None = None  # where the data is itself a forecast
 
+    @property
+    def column(self) -> np.ndarray:
+        """([member,] time, y, x): a volume's maximum over its known levels, or else `values`."""
+        return self.values if self.levels is None else np.fmax.reduce(self.values, axis=-3)
+
     def lead_times(self, steps: int) -> np.ndarray:
         """The valid times of the `steps` frames that follow the latest."""
         if self.step is None:

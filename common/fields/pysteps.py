@@ -97,7 +97,7 @@ def to_pysteps(rain: xr.DataArray) -> tuple[np.ndarray, dict[str, Any]]:
     unit = Series.of(rain).unit
     is_dbz = bool(unit and unit.is_dbz)
     field = to_field(rain, quantity="dbz" if is_dbz else "rain")
-    values = field.values if field.levels is None else np.fmax.reduce(field.values, axis=-3)
+    values = field.column
     y, x = field.grid.projected()
     dy, dx = (y[0] - y[-1]) / (len(y) - 1), (x[-1] - x[0]) / (len(x) - 1)
     dry = NO_ECHO if is_dbz else 0.0
