@@ -86,13 +86,17 @@ def require_count(name: str, value: object, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def prediction_devices() -> list[Any]:
+    return jax.local_devices()
+
+
 def on_devices(function: Callable[..., Any], shared: Any, jobs: Iterable[Any]) -> Iterator[Any]:
     """`function(shared, job)` as NumPy for each job in order, with this host's devices in turn.
 
     Every job runs the same program alone, so its result does not depend on the others or on the
     number of devices. Only one job more than there are devices is in memory at a time.
     """
-    devices = jax.local_devices()
+    devices = prediction_devices()
     copies: dict[Any, Any] = {}
     running: collections.deque[Any] = collections.deque()
     for job, device in zip(jobs, itertools.cycle(devices)):

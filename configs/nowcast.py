@@ -38,7 +38,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(history=4, leads=4)
         config.model.denoiser.update(width=16, depth=0)
         config.train.autoencoder.update(steps=200, batch=8, validation_examples=8)
-        config.train.denoiser.update(steps=100, validation_examples=8)
+        config.train.denoiser.update(steps=200, validation_examples=8)
         config.train.calibration.steps = 0
         config.evaluation.update(cases=2, size=32, members=4, peers=False)
     return config

@@ -47,7 +47,7 @@ class Nowcaster:
         self.dry = value_range[0] if value_range else 0.0
         stages = weights.params
         self.params = stages["autoencoder"] | stages["denoiser"] | stages.get("calibration", {})
-        self._flow, self._prepare = jax.jit(self.model.flow), jax.jit(self.model.prepare)
+        self._prepare = jax.jit(self.model.prepare)
         self._condition, self._sample = jax.jit(self._condition_tile), jax.jit(self._sample_tile)
         self._noise = jax.jit(noise_fields)
 
@@ -106,7 +106,7 @@ class Nowcaster:
         shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
         history = np.full((settings.history, *shape), np.nan, "float32")
         history[-len(frames) :, :height, :width] = frames
-        unknown, flow = np.isnan(history[-1]), self._flow(history)
+        unknown, flow = np.isnan(history[-1]), self.model.flow(history)
         first = self._run(self._start(history, flow), range(members), seed, 0, unknown)
         for member, frames in enumerate(first):
             while len(frames) < steps:

@@ -16,6 +16,21 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="precip-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["PRECIP_CACHE"] = cache.name
+    if not hasattr(config, "workerinput"):  # the workers inherit one compilation cache
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache.name}/compiled"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_prediction_device():
+    """Each device compiles its own copy of a program, so only tests of that use all four."""
+    import jax
+
+    from precip_common import tiling
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiling, "prediction_devices", lambda: jax.local_devices()[:1])
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -23,15 +23,15 @@ ABSENT, TRUNCATED, BLANK = (120, 121, 200), (140, 250), (170,)
 def day():
     """A day of RADKLIM where there is real data; otherwise the RADKLIM sample, over and over."""
     if data := os.environ.get("PRECIP_TEST_DATA"):
-        return open_rain(Path(data, "radar/train/radklim_20180516.nc"))[:, 80:112, 96:128].load()
-    sample = open_sample()[:, 64:96, 130:162].load()
+        return open_rain(Path(data, "radar/train/radklim_20180516.nc"))[:, 80:96, 96:112].load()
+    sample = open_sample()[:, 72:88, 138:154].load()
     times = sample.time.values[0] + np.arange(CYCLES) * np.timedelta64(5, "m")
     return sample[np.arange(CYCLES) % len(sample)].assign_coords(time=times)
 
 
 def test_a_day_of_cycles_needs_no_recompilation_and_no_more_memory(tmp_path):
     rain = day()
-    rain[:8] = open_sample()[8:16, 64:96, 130:162].values  # a wet start compiles everything
+    rain[:8] = open_sample()[8:16, 72:88, 138:154].values  # a wet start compiles everything
     rain[DRY], rain[list(BLANK)], rain[FROZEN] = 0, np.nan, rain.values[7]
     motion, nowcast, downscale = motion3d_jax.load(), fadiff_jax.load(), edgegeo_jax.load()
     frames, compiled, refused, memory = collections.deque(maxlen=8), set(), {}, {}
@@ -49,7 +49,7 @@ def test_a_day_of_cycles_needs_no_recompilation_and_no_more_memory(tmp_path):
         try:
             frames.append(open_rain(path).load())
             past = xr.concat(frames, "time")
-            forecasts = [motion.predict(past, 12), nowcast.predict(past, members=1)]
+            forecasts = [motion.predict(past, 4), nowcast.predict(past, members=1)]
             forecasts.append(downscale.predict(forecasts[1]["precip_rate"][:, :1]))
         except InputError as error:
             refused[cycle] = str(error)

@@ -14,6 +14,11 @@ State = dict[str, Any]  # step, params, average, optimizer
 Terms = dict[str, jax.Array]
 
 
+def _key(seed: int) -> jax.Array:
+    """An rbg key compiles many times faster than the default one."""
+    return jax.random.key(seed, impl="rbg")
+
+
 class Steps:
     """Batches are [part, example, ...] with a "weight" per example: see `feed`."""
 
@@ -40,8 +45,7 @@ class Steps:
         self.validate = jax.jit(self._validate, out_shardings=everywhere)
 
     def _init(self) -> Params:
-        # An rbg key compiles many times faster than the default one.
-        return self.stage.init(jax.random.key(self.seed, impl="rbg"))
+        return self.stage.init(_key(self.seed))
 
     def _state(self, params: Params) -> State:
         return {
@@ -80,7 +84,7 @@ class Steps:
         sums = self._over_parts(
             lambda part, key: gradient(params, part, key, step),
             batch,
-            jax.random.fold_in(jax.random.key(self.seed), step),
+            jax.random.fold_in(_key(self.seed + 1), step),
         )
         grads, terms = jax.tree.map(lambda total: total / batch["weight"].sum(), sums)
         updates, moments = self.optimizer.update(grads, state["optimizer"], params)
@@ -96,5 +100,5 @@ class Steps:
         return self._over_parts(
             lambda part, key: self._sums(params, part, key, jnp.int32(VALIDATING))[1],
             batch,
-            jax.random.fold_in(jax.random.key(self.seed + 1), index),
+            jax.random.fold_in(_key(self.seed + 2), index),
         )

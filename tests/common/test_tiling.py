@@ -33,7 +33,8 @@ def test_members_come_in_opposite_pairs_of_standard_noise():
     assert abs((first * third).mean()) < 0.03
 
 
-def test_jobs_use_every_device_and_keep_their_order():
+def test_jobs_use_every_device_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(tiling, "prediction_devices", jax.local_devices)
     used = set()
 
     def scale(factor, job):

@@ -89,7 +89,7 @@ def test_a_member_depends_on_the_seed_and_its_number_alone(shipped, rain, monkey
     assert_array_equal(refined(shipped, rain, members=1), three[:1])
     assert_array_equal(refined(shipped, rain[1:]), three[:2, 1:])
     assert abs(refined(shipped, rain, members=1, seed=1) - three[:1]).max() > 1
-    monkeypatch.setattr(tiling.jax, "local_devices", lambda: jax.devices()[:2])
+    monkeypatch.setattr(tiling, "prediction_devices", lambda: jax.devices()[:2])
     assert_array_equal(refined(shipped, rain, members=3), three)
 
 

@@ -175,7 +175,9 @@ def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model):
     rain[..., 900:] = 0
     record = copy.deepcopy(model.weights.record)
     record["config"]["sampler"]["tile"] = 2000
-    whole = values(Nowcaster(dataclasses.replace(model.weights, record=record)), rain, members=1)
+    untiled = Nowcaster(dataclasses.replace(model.weights, record=record))
+    untiled._prepare = model._prepare  # compiled once
+    whole = values(untiled, rain, members=1)
     counted, calls = copy.copy(model), []
     counted._sample = lambda *args: calls.append(1) or model._sample(*args)
     tiled = values(counted, rain, members=1)
