@@ -30,7 +30,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.train.calibration.update(short, steps=1000, batch=8, learning_rate=1.5e-3)
     config.train.calibration.update(validate_every=250, validation_examples=256)
 
-    config.sampler.update(solver="angular", calls=2, tile=384, overlap=48)
+    config.sampler.update(solver="angular", calls=2, tile=544, overlap=32)
     config.evaluation.update(cases=12, size=320, members=8, peers=True)
 
     if check_variant(variant):

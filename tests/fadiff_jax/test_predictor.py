@@ -181,7 +181,7 @@ def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model):
     counted, calls = copy.copy(model), []
     counted._sample = lambda *args: calls.append(1) or model._sample(*args)
     tiled = values(counted, rain, members=1)
-    assert len(calls) == 4  # of 6
+    assert len(calls) == 3  # of 4
     assert np.abs(tiled - whole).mean((0, 1, 2)).max() < 0.1 * whole[..., :900].mean()
     assert not tiled[..., 1200:].any()
 
