@@ -106,7 +106,7 @@ class Nowcaster:
         shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
         history = np.full((settings.history, *shape), np.nan, "float32")
         history[-len(frames) :, :height, :width] = frames
-        unknown, flow = np.isnan(history[-1]), self.model.flow(history)
+        unknown, flow = np.isnan(history[-1]), self.model.flow(jnp.asarray(history))
         first = self._run(self._start(history, flow), range(members), seed, 0, unknown)
         for member, frames in enumerate(first):
             while len(frames) < steps:
