@@ -20,14 +20,14 @@ from benchmarks.timing import Call, Case, storm, training_step
 from edgegeo_jax import stages
 from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen
-from edgegeo_jax.model import Model, Scales
+from edgegeo_jax.model import EdgeGeoDiff, Scales
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR, Settings
 from precip_common import open_rain
-from precip_common.fields import Grid, list_files
-from precip_common.forecasting import Method, north_up
+from precip_common.fields import Grid, list_files, north_up
 from precip_common.training.weights import Weights
 from precip_common.verification import baselines
+from precip_common.verification.comparison import Method
 
 
 def _inputs(size: int) -> tuple[xr.DataArray, xr.DataArray]:
@@ -49,7 +49,7 @@ def _rainfarm(size: int, members: int) -> Call:
 def _paper(calls: int) -> Call:
     """The paper's network with random weights, which take as long as trained ones."""
     settings, rng = Settings(), np.random.default_rng(0)
-    model = Model(settings.model)
+    model = EdgeGeoDiff(settings.model)
     inits = {"first": model.init_first, "diffusion": model.init_diffusion}
     shapes = {name: jax.eval_shape(init, jax.random.key(0)) for name, init in inits.items()}
     params = jax.tree.map(lambda a: rng.standard_normal(a.shape, "float32") / 100, shapes)

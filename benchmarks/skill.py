@@ -19,10 +19,10 @@ import xarray as xr
 from scipy import ndimage
 
 from precip_common import open_rain
-from precip_common.datasets.archive import wettest
-from precip_common.fields import list_files, recent
-from precip_common.forecasting import THRESHOLDS, Method, north_up
-from precip_common.verification import Scores, baselines
+from precip_common.datasets.series import wettest
+from precip_common.fields import list_files, north_up, recent
+from precip_common.verification import THRESHOLDS, Scores, baselines
+from precip_common.verification.comparison import Method
 
 HISTORY, SIZE, STARTS, MEMBERS, FACTOR = 8, 320, 4, 8, 4
 TASKS = {

@@ -11,6 +11,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from precip_common.errors import InputError
+from precip_common.settings import READING
 
 MODES = {
     "train": "every stage in order, resuming what is there; then the test report",
@@ -30,7 +31,8 @@ PREDICTION_OPTIONS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class System:
-    """A package with `settings.Settings`, and `train`, `evaluate` and `predict` in `commands`."""
+    """A package with `settings.Settings`, `stages.train`, `evaluation.evaluate` and
+    `outputs.predict`."""
 
     package: str
     shipped: str  # the config whose weights come with the package
@@ -63,7 +65,11 @@ def parse(system: System, argv: Sequence[str]) -> tuple[argparse.Namespace, Conf
         raise InputError(f"{location} is for python -m {config.get('system')}.main.")
     config.name = path.stem + (f"-{variant}" if variant else "")
     args.shipped = path.stem == system.shipped
-    changed = config_flags.get_override_values(values["config"])
+    changed = list(config_flags.get_override_values(values["config"]))
+    for name in READING:  # these flags are short for --config.data.NAME
+        if (value := getattr(args, name)) is not None:
+            config.data[name] = tuple(value) if isinstance(value, list) else value
+            changed.append(f"data.{name}")
     return args, config, [name.partition("[")[0] for name in changed]
 
 

@@ -7,7 +7,6 @@ import importlib
 import logging
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,35 +14,13 @@ from ml_collections import ConfigDict
 
 from precip_common.arguments import System, parse
 from precip_common.errors import InputError, TrainingError
-from precip_common.settings import from_config
+from precip_common.settings import READING, from_config
 
 if TYPE_CHECKING:
-    import xarray as xr
-
+    from precip_common.request import Request
     from precip_common.training.weights import Weights
 
-__all__ = ["Request", "System", "main", "run"]
-READING = ("units", "time_step", "pixel_size", "zr", "variable", "radius")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What `evaluate` and `predict` were asked for. None leaves the choice to the system."""
-
-    output: Path  # the file to predict into, or the report's folder
-    input: list[str] | None = None
-    steps: int | None = None
-    members: int | None = None
-    seed: int = 0
-    terrain: str | None = None
-    at: str | None = None
-    reading: dict[str, Any] = field(default_factory=dict)  # options for `open_rain`
-
-    def open(self) -> "xr.DataArray":
-        """`--input`, or the packaged sample."""
-        from precip_common import open_rain, open_sample
-
-        return open_rain(self.input, **self.reading) if self.input else open_sample()
+__all__ = ["System", "main", "run"]
 
 
 def main(system: System) -> None:
@@ -71,14 +48,16 @@ def run(system: System, argv: Sequence[str]) -> int:
     return 0
 
 
-def _reading(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
+def _request(args: argparse.Namespace, config: ConfigDict, output: Path) -> "Request":
+    from precip_common.request import Request
+
+    given = {name: getattr(args, name) for name in ("input", "steps", "members", "terrain", "at")}
+    reading = {name: config.data[name] or None for name in READING}
+    return Request(output, **given, seed=args.seed or 0, reading=reading)
 
 
-def _request(args: argparse.Namespace, output: Path) -> Request:
-    names = ("input", "steps", "members", "terrain", "at")
-    given = {name: getattr(args, name) for name in names}
-    return Request(output, **given, seed=args.seed or 0, reading=_reading(args))
+def _module(system: System, name: str) -> Any:
+    return importlib.import_module(f"{system.package}.{name}")
 
 
 def _workdir(args: argparse.Namespace, config: ConfigDict) -> Path:
@@ -86,7 +65,7 @@ def _workdir(args: argparse.Namespace, config: ConfigDict) -> Path:
 
 
 def _settings(system: System, config: ConfigDict) -> Any:
-    return from_config(importlib.import_module(f"{system.package}.settings").Settings, config)
+    return from_config(_module(system, "settings").Settings, config)
 
 
 def _inspect(args: argparse.Namespace, settings: Any) -> None:
@@ -95,17 +74,16 @@ def _inspect(args: argparse.Namespace, settings: Any) -> None:
     if not (source := args.input or settings.data.path):
         raise InputError("Name the files to inspect with --input.")
     picture = (args.output or Path("inspect.png")).with_suffix(".png")
-    options = settings.data.reading | _reading(args)
-    print(inspect(source, settings.data, picture, frames=settings.frames, **options))
+    print(inspect(source, settings.data, picture, frames=settings.frames))
 
 
 def _train(
     system: System, args: argparse.Namespace, config: ConfigDict, overrides: list[str]
 ) -> None:
-    if args.input or args.zr or args.variable or args.radius:
+    if args.input:
         raise InputError(
-            "--input, --zr, --variable and --radius are for predict, evaluate and inspect. "
-            "To train on files, give --config.data.path=DIR."
+            "--input is for predict, evaluate and inspect. To train on files, give "
+            "--config.data.path=DIR."
         )
     import jax
 
@@ -116,22 +94,21 @@ def _train(
     if args.coordinator:
         devices.join_hosts(args.coordinator, args.processes, args.process)
     devices.use_compilation_cache()
-    config.data.update(_reading(args))
     if config.data.path:
         config.data.path = str(Path(config.data.path).expanduser().absolute())
     if config.init_from:  # fine-tuning takes its architecture from the weights
         start = _load(system, config.init_from, config, overrides)
         config.model = ConfigDict(start.config["model"])
     settings = _settings(system, config)
-    commands = importlib.import_module(f"{system.package}.commands")
     workdir = _workdir(args, config)
-    commands.train(settings, Run(workdir, settings))
+    _module(system, "stages").train(settings, Run(workdir, settings))
     first_host = jax.process_index() == 0
     if args.coordinator:  # the report is one host's work, so each example counts once
         jax.distributed.shutdown()
     if first_host:
         print(f"Weights: {workdir}")
-        commands.evaluate(load_weights(system.package, workdir), _request(args, workdir))
+        weights = load_weights(system.package, workdir)
+        _module(system, "evaluation").evaluate(weights, _request(args, config, workdir))
 
 
 def _use_weights(
@@ -148,14 +125,13 @@ def _use_weights(
         print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
         return
     use_compilation_cache()
-    commands = importlib.import_module(f"{system.package}.commands")
     if args.mode == "evaluate":
         folder = args.output or (workdir if workdir.is_dir() else Path("report"))
-        commands.evaluate(weights, _request(args, folder))
+        _module(system, "evaluation").evaluate(weights, _request(args, config, folder))
     else:
         output = args.output or Path("forecast.nc")
         _check_output(output, args.input)
-        commands.predict(weights, _request(args, output))
+        _module(system, "outputs").predict(weights, _request(args, config, output))
 
 
 def _check_output(output: Path, inputs: list[str] | None) -> None:

@@ -15,17 +15,18 @@ from precip_common.datasets.series import join
 from precip_common.datasets.splits import split_by_date
 from precip_common.datasets.store import VALUES_AT_ONCE, WET, Block
 from precip_common.errors import InputError
-from precip_common.fields import Grid, list_files, open_rain, to_field
+from precip_common.fields import Grid, list_files, north_up, open_rain
 from precip_common.fields.listing import Source
-from precip_common.fields.readers import identify
+from precip_common.fields.pieces import list_pieces, noting
 from precip_common.fields.stack import describe_grid
 from precip_common.fields.times import iso, seconds, snap
 from precip_common.fields.units import DBZ, zr_of
 from precip_common.settings import DataSettings
 from precip_common.verification import figures
+from precip_common.verification.figures import PANELS
 
 MAX_FRAMES, MAX_VALUES = 2000, 2**31  # read for the statistics; beyond, they are a sample's
-LISTED, PANELS = 5, 4
+LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,12 @@ class _Survey:
     frozen: np.ndarray  # whether a frame is wet and equal to the one before
 
 
-def inspect(
-    source: Source, data: DataSettings, picture: Path, *, frames: int = 2, **options: Any
-) -> str:
+def inspect(source: Source, data: DataSettings, picture: Path, *, frames: int = 2) -> str:
     """Describes each product in `source`, and how training would split it.
 
-    Draws the first product in `picture`. `frames` is the length of a training window, and
-    `options` are those of `open_rain`.
+    Draws the first product in `picture`. `frames` is the length of a training window.
     """
-    products, refused = _products(list_files(source), options)
+    products, refused = _products(list_files(source), data.reading)
     surveys = []
     for files, rain in products:
         try:
@@ -75,14 +73,14 @@ def _products(
     except InputError:
         if len(files) == 1:
             raise
-    groups, products, refused = defaultdict(list), [], []
-    for path in tqdm(files, "opening", unit="file", delay=2):
-        try:
-            rain = open_rain(path, **options)
+    groups: dict[object, list[Path]] = defaultdict(list)
+    products, unreadable = [], dict[Path, str]()
+    for piece in tqdm(list(list_pieces(files, unreadable, **options)), "opening", delay=2):
+        with noting(unreadable):
+            rain = piece.open()
             key = Grid.of(rain).key, rain.attrs["format"], rain.attrs["units"], rain.sizes.get("z")
-            groups["polar" if isinstance(identify(path), str) else key].append(path)
-        except InputError as error:
-            refused.append(str(error))
+            groups[key] += piece.files
+    refused = list(unreadable.values())
     for paths in groups.values():
         try:
             products.append((paths, open_rain(paths, **options)))
@@ -93,8 +91,7 @@ def _products(
 
 def _maps(rain: xr.DataArray, quantity: str = "rain") -> np.ndarray:
     """North-up (time, y, x) of the first member."""
-    field = to_field(rain.isel(member=0, missing_dims="ignore"), quantity=quantity)
-    return field.column
+    return north_up(rain.isel(member=0, missing_dims="ignore"), quantity)
 
 
 def _survey(files: list[Path], rain: xr.DataArray, products: int) -> _Survey:
@@ -194,7 +191,7 @@ def _split(surveys: list[_Survey], data: DataSettings, frames: int) -> list[tupl
         levels = tuple(survey.rain["z"].values.tolist()) if "z" in survey.rain.dims else None
         nothing = np.empty((len(times), 0))
         blocks.append(
-            Block(str(survey.files[0]), nothing, times, wet, Grid.of(survey.rain), levels)
+            Block((str(survey.files[0]),), nothing, times, wet, Grid.of(survey.rain), levels)
         )
     try:
         splits = split_by_date(join(blocks), data, frames)

@@ -1,6 +1,7 @@
 """Settings that every system has, and their way to and from a config. Imports no JAX."""
 
 import dataclasses
+import numbers
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from ml_collections import ConfigDict
 from precip_common.errors import InputError
 
 T = TypeVar("T")
+READING = ("units", "time_step", "pixel_size", "zr", "variable", "radius")
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,14 @@ class DataSettings:
     units: str = ""  # for files that do not state them
     time_step: float = 0.0  # minutes, likewise
     pixel_size: float = 0.0  # metres, likewise
+    zr: tuple[float, ...] = ()  # (a, b) of Z = a R^b, likewise
+    variable: str = ""  # which to read, where there is a choice
+    radius: float = 0.0  # metres that a polar volume's grid reaches
 
     @property
     def reading(self) -> dict[str, Any]:
         """The options for `open_rain`."""
-        return {name: getattr(self, name) or None for name in ("units", "time_step", "pixel_size")}
+        return {name: getattr(self, name) or None for name in READING}
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,11 @@ class TrainSettings:
 def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise InputError(f"{name} is {value!r}; choose one of {', '.join(map(str, choices))}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def to_config(settings: Any) -> ConfigDict:

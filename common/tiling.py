@@ -1,14 +1,9 @@
-"""Large grids and ensembles in pieces: overlapping tiles, shared noise, work on every device."""
+"""Large grids as overlapping tiles that blend without seams."""
 
-import collections
 import itertools
 import math
-import numbers
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import numpy as np
 
 from precip_common.errors import InputError
@@ -69,41 +64,3 @@ def pad_to(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> 
     """Extends [..., y, x] to the south and the east."""
     extra = [(0, want - have) for want, have in zip(shape, array.shape[-2:], strict=True)]
     return np.pad(array, [(0, 0)] * (array.ndim - 2) + extra, constant_values=value)
-
-
-def member_noise(seed: int, member: int, shape: tuple[int, ...], stream: int = 0) -> np.ndarray:
-    """Standard normal noise for a whole grid, which tiles then cut, so that they agree.
-
-    Members 0 and 1, 2 and 3, and so on have opposite noise. Each is still a fair draw, and most of
-    the sampling error cancels in a small ensemble's mean.
-    """
-    noise = np.random.default_rng([seed, member // 2, stream]).standard_normal(shape, "float32")
-    return -noise if member % 2 else noise
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def prediction_devices() -> list[Any]:
-    return jax.local_devices()
-
-
-def on_devices(function: Callable[..., Any], shared: Any, jobs: Iterable[Any]) -> Iterator[Any]:
-    """`function(shared, job)` as NumPy for each job in order, with this host's devices in turn.
-
-    Every job runs the same program alone, so its result does not depend on the others or on the
-    number of devices. Only one job more than there are devices is in memory at a time.
-    """
-    devices = prediction_devices()
-    copies: dict[Any, Any] = {}
-    running: collections.deque[Any] = collections.deque()
-    for job, device in zip(jobs, itertools.cycle(devices)):
-        if device not in copies:
-            copies[device] = jax.device_put(shared, device)
-        running.append(function(copies[device], jax.device_put(job, device)))
-        if len(running) > len(devices):
-            yield jax.device_get(running.popleft())
-    while running:
-        yield jax.device_get(running.popleft())

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from edgegeo_jax.predictor import Downscaler
 
-__all__ = ["load"]
-
 
 def load(workdir: str | Path | None = None) -> "Downscaler":
-    """The shipped weights, or those of a run's folder or an exported file."""
+    """The shipped model, or that of a run's folder or an export."""
     from edgegeo_jax.predictor import Downscaler
     from precip_common.training.weights import load_weights
 

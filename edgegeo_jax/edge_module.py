@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange
 
-from edgegeo_jax.grids import coarsen
 from edgegeo_jax.layers import Depthwise, ZeroConv, normalise
-from edgegeo_jax.settings import UNetSettings
+from edgegeo_jax.settings import Denoiser
 from precip_common.layers import attention
+from precip_common.maps import coarsen
 
 
 def _query_key_value(x: jax.Array, local: bool, dtype: Any) -> jax.Array:
@@ -29,7 +29,7 @@ class EdgeEncoder(nn.Module):
     It pools the Laplacian's magnitude, since the mean of a signed Laplacian largely cancels.
     """
 
-    settings: UNetSettings
+    settings: Denoiser
     dtype: Any
 
     @nn.compact
@@ -45,7 +45,7 @@ class EdgeEncoder(nn.Module):
 class EdgeIntegration(nn.Module):
     """F + Conv1 [attention(Q_F, K_E, V_E); attention(Q_E, K_F, V_F)], with one head."""
 
-    settings: UNetSettings
+    settings: Denoiser
     dtype: Any
 
     @nn.compact

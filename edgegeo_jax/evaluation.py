@@ -1,4 +1,4 @@
-"""Scores of the model beside its first stage, interpolation and RainFARM, on the same pixels."""
+"""The test report: the model beside its first stage, interpolation and RainFARM."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -10,15 +10,18 @@ import xarray as xr
 
 from edgegeo_jax import analysis
 from edgegeo_jax.baselines import interpolations
+from edgegeo_jax.data import Pair, Pairs
 from edgegeo_jax.elevation import Elevation
 from edgegeo_jax.grids import repeat
-from edgegeo_jax.pairs import Pair, Pairs
 from edgegeo_jax.predictor import Downscaler
-from edgegeo_jax.settings import FACTOR, EvaluationSettings, Settings
-from precip_common.cli import Request
+from edgegeo_jax.settings import FACTOR, Evaluation, Settings
 from precip_common.errors import InputError
 from precip_common.fields import Grid
-from precip_common.verification import Scores, baselines
+from precip_common.request import Request
+from precip_common.settings import require_count
+from precip_common.training.weights import Weights
+from precip_common.verification import Scores, baselines, figures
+from precip_common.verification.report import score_table, write_report
 
 
 @dataclass
@@ -28,7 +31,33 @@ class Results:
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
-def find_cases(settings: Settings, request: Request) -> tuple[Iterable[Pair], str]:
+def evaluate(weights: Weights, request: Request) -> None:
+    downscaler = Downscaler(weights)
+    sampler = downscaler.settings.sampler
+    members = sampler.members if request.members is None else request.members
+    require_count("members", members, 0)
+    require_count("seed", request.seed, 0)
+    cases, source = _cases(downscaler.settings, request)
+    results = _score(downscaler, cases, members, request.seed)
+    panels = figures.panels({"": np.array([*results.panels.values()])}, list(results.panels))
+    report = write_report(
+        request.output,
+        title=f"Downscaling: {downscaler.settings.name}",
+        facts={
+            "Test data": source,
+            "Sampler": f"{members} member(s) of "
+            f"{sampler.calls or downscaler.settings.model.chain_steps} calls each",
+            "PSNR and SSIM": f"for a range of {downscaler.settings.evaluation.data_range:g} mm/h",
+            **weights.facts,
+        },
+        scores=results.scores,
+        figures={"The wettest field, with the model's first member": panels},
+        tables=results.tables,
+    )
+    print(f"Scores on {source}\n{score_table(results.scores)}\nWrote {report}")
+
+
+def _cases(settings: Settings, request: Request) -> tuple[Iterable[Pair], str]:
     """Fields of `--input`, else of the test split, else of the sample; and which, in words."""
     data, evaluation = settings.data, settings.evaluation
     if not request.input and (data.path or data.synthetic):
@@ -37,12 +66,10 @@ def find_cases(settings: Settings, request: Request) -> tuple[Iterable[Pair], st
         pairs = Pairs(data)
         return pairs.cases(evaluation.cases, evaluation.size), pairs.archive.test_data
     cases = _input_cases(request.open(), request.terrain, evaluation)
-    return cases, ", ".join(request.input or ["the sample"])
+    return cases, request.origin
 
 
-def _input_cases(
-    rain: xr.DataArray, terrain: str | None, settings: EvaluationSettings
-) -> Iterator[Pair]:
+def _input_cases(rain: xr.DataArray, terrain: str | None, settings: Evaluation) -> Iterator[Pair]:
     elevation = Elevation.open(terrain).for_output(Grid.of(rain)) if terrain else None
     frames = rain.sizes["time"]
     count = min(settings.cases or frames, frames)
@@ -50,7 +77,7 @@ def _input_cases(
         yield Pair.of(rain.isel(time=[int(index)]), settings.size, elevation)
 
 
-def score(downscaler: Downscaler, cases: Iterable[Pair], members: int, seed: int) -> Results:
+def _score(downscaler: Downscaler, cases: Iterable[Pair], members: int, seed: int) -> Results:
     settings, results = downscaler.settings.evaluation, Results()
     new_scores = functools.partial(
         Scores,

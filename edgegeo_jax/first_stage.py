@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from edgegeo_jax.grids import bicubic, conserve, neighbours, repeat
 from edgegeo_jax.layers import ZeroConv
-from edgegeo_jax.settings import FACTOR, FirstSettings
+from edgegeo_jax.settings import FACTOR, First
 from precip_common.layers import from_patches
 
 TRACE = 0.02  # mm/h; keeps the logarithm of a dry pixel near that of the lightest rain
@@ -45,7 +45,7 @@ class PreHFAN(nn.Module):
     The convolutions see rain divided by `peak`.
     """
 
-    settings: FirstSettings
+    settings: First
     peak: float
     dtype: Any = jnp.float32
 
@@ -66,7 +66,7 @@ class Conserving(nn.Module):
     a downpour of the same shape. It corrects the interpolated root of the rain by a bounded factor.
     """
 
-    settings: FirstSettings
+    settings: First
     dtype: Any = jnp.float32
     remat: bool = False
 

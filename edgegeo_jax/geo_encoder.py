@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from edgegeo_jax.grids import coarsen
 from edgegeo_jax.layers import Depthwise, ZeroConv
-from edgegeo_jax.settings import UNetSettings
+from edgegeo_jax.settings import Denoiser
 from precip_common.layers import to_patches
+from precip_common.maps import coarsen
 
 
 class GeoBlock(nn.Module):
@@ -53,7 +53,7 @@ class GeoEncoder(nn.Module):
     The terms start at zero too, so terrain cannot disturb a model that was trained without any.
     """
 
-    settings: UNetSettings
+    settings: Denoiser
     dtype: Any
     remat: bool = False
 

@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import reduce
 from scipy import ndimage
 
 from edgegeo_jax.settings import FACTOR
+from precip_common import maps
 
 
-def coarsen(fine: Any, factor: int = FACTOR) -> Any:
-    """Block means. A block with a missing pixel is missing."""
-    return reduce(fine, "... (h i) (w j) -> ... h w", "mean", i=factor, j=factor)
+def coarsen(fine: Any) -> Any:
+    """Each cell's mean. A cell with a missing pixel is missing."""
+    return maps.coarsen(fine, FACTOR)
 
 
 def repeat(coarse: Any) -> Any:

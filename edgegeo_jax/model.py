@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from edgegeo_jax.first_stage import TRACE, Conserving, Estimate, Interpolation, PreHFAN
 from edgegeo_jax.grids import conserve, laplacian, repeat
-from edgegeo_jax.settings import FACTOR, ModelSettings
+from edgegeo_jax.settings import FACTOR, Model
 from edgegeo_jax.terrain import terrain_channels
 from edgegeo_jax.unet import Conditioner, Context, UNet
 from precip_common.diffusion import schedules, solvers
@@ -45,10 +45,10 @@ class Dropout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class EdgeGeoDiff:
     """`coarse` is (batch, y, x) and holds no NaN. `elevation` is NaN where it is unknown."""
 
-    settings: ModelSettings
+    settings: Model
     scales: Scales = Scales()
     remat: bool = False
 

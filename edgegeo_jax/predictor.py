@@ -12,14 +12,17 @@ import xarray as xr
 
 from edgegeo_jax.elevation import Elevation, Source
 from edgegeo_jax.grids import fill_missing, repeat
-from edgegeo_jax.model import Guide, Model, Scales
+from edgegeo_jax.model import EdgeGeoDiff, Guide, Scales
 from edgegeo_jax.settings import FACTOR, Settings
 from precip_common import tiling
+from precip_common.diffusion.noise import member_noise
 from precip_common.fields import Field, Grid, output_dataset, to_field
+from precip_common.fields.field import checked
 from precip_common.fields.limits import check_load
-from precip_common.fields.series import Series
+from precip_common.fields.unread import Unread
 from precip_common.layers import from_patches
-from precip_common.settings import from_config
+from precip_common.settings import from_config, require_count
+from precip_common.training.devices import on_devices
 from precip_common.training.stage import Params
 from precip_common.training.weights import Weights
 
@@ -34,7 +37,7 @@ class Downscaler:
     def __init__(self, weights: Weights) -> None:
         self.weights, self.settings = weights, from_config(Settings, weights.config)
         scales = Scales(weights.constants["peak"], **weights.constants["scales"])
-        self.model = Model(self.settings.model, scales)
+        self.model = EdgeGeoDiff(self.settings.model, scales)
         # On a device once, since the paper's weights take longer to send than a few calls to run.
         self._params = jax.device_put({"first": {}} | weights.params, jax.local_devices()[0])
 
@@ -108,7 +111,7 @@ class Downscaler:
             else:
                 first = functools.partial(_first_stage, self.model)
                 jobs = (tile.cut(filled) for tile in tiles)
-                pieces = tiling.on_devices(first, self._params["first"], jobs)
+                pieces = on_devices(first, self._params["first"], jobs)
             for (tile, member), piece in zip(itertools.product(tiles, total), pieces, strict=True):
                 tile.add(member, piece, FACTOR)
         total = total[:, : FACTOR * coarse.shape[0], : FACTOR * coarse.shape[1]]
@@ -127,7 +130,7 @@ class Downscaler:
             (tile.cut(coarse), None if elevation is None else tile.cut(elevation, FACTOR), metres)
             for tile in tiles
         )
-        return tiling.on_devices(functools.partial(_guide, self.model), self._params, jobs)
+        return on_devices(functools.partial(_guide, self.model), self._params, jobs)
 
     def _samples(
         self,
@@ -142,7 +145,7 @@ class Downscaler:
         # Noise that stood still from frame to frame would print its pattern on accumulations.
         minute = 0 if time is None else int(time.astype("datetime64[m]").astype("int64")) % 2**32
         fine = tuple(FACTOR * side for side in shape)
-        noises = [tiling.member_noise(seed, k, fine, minute) for k in members]
+        noises = [member_noise(seed, k, fine, minute) for k in members]
         keys = [np.random.SeedSequence([seed, k, minute]).generate_state(2) for k in members]
         cells = np.arange(np.prod(shape), dtype="uint32").reshape(shape)
         jobs = (
@@ -151,7 +154,7 @@ class Downscaler:
             for noise, key in zip(noises, keys, strict=True)
         )
         sample = functools.partial(_sample, self.model, calls)
-        return tiling.on_devices(sample, self._params["diffusion"], jobs)
+        return on_devices(sample, self._params["diffusion"], jobs)
 
     def _parts(
         self,
@@ -164,29 +167,29 @@ class Downscaler:
     ) -> Iterator[xr.Dataset]:
         count = self.settings.sampler.members if members is None else members
         for name, value in (("members", count), ("seed", seed), ("calls", calls or 0)):
-            tiling.require_count(name, value, 0)
-        series = Series.of(rain)
-        notes = self.weights.check_range(series.grid.spacing, None)
-        grid = series.grid.refined(FACTOR)
-        labels = np.arange(max(count, 1)) if series.members is None else series.members
+            require_count(name, value, 0)
+        unread = Unread.of(rain)
+        notes = self.weights.check_range(unread.grid.spacing, None)
+        grid = unread.grid.refined(FACTOR)
+        labels = np.arange(max(count, 1)) if unread.members is None else unread.members
         if members and members != len(labels):
             log.warning("The input has %d members, and so has the output.", len(labels))
         numbered = labels.dtype.kind in "iu" and labels.min() >= 0
         numbers = labels.tolist() if numbered else list(range(len(labels)))
-        frames = (len(series.times), *grid.shape)
+        frames = (len(unread.times), *grid.shape)
         together = len(labels) if whole else max(VALUES_AT_ONCE // int(np.prod(frames)), 1)
         check_load((min(together, len(labels)), *frames))
         elevation = self.elevation(terrain, grid) if count else None
         notes["terrain"] = "none" if elevation is None else "used"
         options = {"seed": seed, "calls": calls}
+        shared = checked(to_field(rain)) if unread.members is None else None
 
         for start in range(0, len(labels), together):
             span = slice(start, start + together)
-            own = series.members is not None
-            field = to_field(rain.isel({series.axes.dims["member"]: span}) if own else rain)
+            field = shared or to_field(rain.isel({unread.axes.dims["member"]: span}))
             values = self._values(field, elevation, grid, numbers[span] if count else [], options)
             leading = {"member": labels[span], "time": field.times}
-            if not own and not count:
+            if shared and not count:
                 values, leading = values[0], {"time": field.times}
             fine = grid.label(values, leading)
             yield output_dataset({"precip_rate": fine}, field, model=self.weights.identity | notes)
@@ -224,12 +227,12 @@ class Downscaler:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _first_stage(model: Model, params: Params, coarse: jax.Array) -> jax.Array:
+def _first_stage(model: EdgeGeoDiff, params: Params, coarse: jax.Array) -> jax.Array:
     return model.finish(model.estimate(params, coarse[None]).mean, coarse[None])[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _guide(model: Model, params: Params, job: tuple[Any, ...]) -> Guide:
+def _guide(model: EdgeGeoDiff, params: Params, job: tuple[Any, ...]) -> Guide:
     coarse, elevation, spacing = job
     estimate = model.estimate(params["first"], coarse[None])
     elevation = None if elevation is None else elevation[None]
@@ -237,7 +240,7 @@ def _guide(model: Model, params: Params, job: tuple[Any, ...]) -> Guide:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _sample(model: Model, calls: int, params: Params, job: tuple[Any, ...]) -> jax.Array:
+def _sample(model: EdgeGeoDiff, calls: int, params: Params, job: tuple[Any, ...]) -> jax.Array:
     guide, noise, key, cells = job
 
     def fresh_noise(step: jax.Array) -> jax.Array:

@@ -20,7 +20,7 @@ DIFFUSION_TRAINING = TrainSettings(steps=500_000, validate_every=5000, clip=0.0)
 
 
 @dataclass(frozen=True)
-class PairSettings(DataSettings):
+class Data(DataSettings):
     """Training pairs. `path` holds the fine rain, and `size` counts its pixels."""
 
     coarse_path: str = ""  # the user's own coarse files; otherwise block means of the fine rain
@@ -35,7 +35,7 @@ class PairSettings(DataSettings):
 
 
 @dataclass(frozen=True)
-class FirstSettings:
+class First:
     """The deterministic stage."""
 
     network: str = "prehfan"  # or conserving (ours), or bicubic (no first stage)
@@ -47,7 +47,7 @@ class FirstSettings:
 
 
 @dataclass(frozen=True)
-class UNetSettings:
+class Denoiser:
     """The denoiser."""
 
     width: int = 64
@@ -79,9 +79,9 @@ class UNetSettings:
 
 
 @dataclass(frozen=True)
-class ModelSettings:
-    first: FirstSettings = FirstSettings()
-    unet: UNetSettings = UNetSettings()
+class Model:
+    first: First = First()
+    unet: Denoiser = Denoiser()
     terrain_factors: tuple[str, ...] = TERRAIN_FACTORS[:5]
     residual: bool = True  # diffuse the first stage's error, or else the field itself
     space: str = "linear"  # of that error: linear, or root (of the rain rate)
@@ -113,7 +113,7 @@ class FirstLoss:
 
 
 @dataclass(frozen=True)
-class Training:
+class Train:
     first: TrainSettings = FIRST_TRAINING
     diffusion: TrainSettings = DIFFUSION_TRAINING
     first_loss: FirstLoss = FirstLoss()
@@ -124,7 +124,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class SamplerSettings:
+class Sampler:
     calls: int = 0  # of the denoiser per field; 0 is the paper's ancestral chain, every step
     members: int = 1  # unless the caller says
     tile: int = 128  # fine pixels along a tile's side, at most
@@ -138,7 +138,7 @@ class SamplerSettings:
 
 
 @dataclass(frozen=True)
-class EvaluationSettings:
+class Evaluation:
     cases: int = 339  # fields; 0 for all
     size: int = 128  # each is cut to its wettest part of this size; 0 for whole fields
     thresholds: tuple[float, ...] = (0.1, 0.5, 1.0, 2.0, 5.0, 10.0)
@@ -150,14 +150,14 @@ class EvaluationSettings:
 @dataclass(frozen=True)
 class Settings:
     system: str = "edgegeo_jax"
-    name: str = "edgegeo"
+    name: str = ""
     seed: int = 0
-    init_from: str = ""
-    data: PairSettings = PairSettings()
-    model: ModelSettings = ModelSettings()
-    train: Training = Training()
-    sampler: SamplerSettings = SamplerSettings()
-    evaluation: EvaluationSettings = EvaluationSettings()
+    init_from: str = ""  # "shipped", a run or an export
+    data: Data = Data()
+    model: Model = Model()
+    train: Train = Train()
+    sampler: Sampler = Sampler()
+    evaluation: Evaluation = Evaluation()
 
     @property
     def frames(self) -> int:

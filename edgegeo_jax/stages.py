@@ -8,19 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from edgegeo_jax import losses
-from edgegeo_jax.model import Dropout, Model, Scales
-from edgegeo_jax.pairs import Pairs
+from edgegeo_jax.data import Pairs
+from edgegeo_jax.model import Dropout, EdgeGeoDiff, Scales
 from edgegeo_jax.settings import Settings
 from precip_common.diffusion import schedules
 from precip_common.training.run import Run
-from precip_common.training.stage import VALIDATING, Batch, Examples, Params, Stage
+from precip_common.training.stage import VALIDATING, Batch, Examples, Params, Stage, Terms
 
 MEASURED_EXAMPLES = 256
-Terms = dict[str, jax.Array]
 
 
-def train(settings: Settings, run: "Run") -> None:
-
+def train(settings: Settings, run: Run) -> None:
     settings.check_training()
     if settings.data.coarse_path and settings.model.conserve:
         logging.getLogger(__name__).warning(
@@ -34,13 +32,13 @@ def train(settings: Settings, run: "Run") -> None:
     first = {}
     if settings.model.first.network != "bicubic":
         first = run.fit(first_stage(settings, Scales(peak), *data))
-    unscaled = Model(settings.model, Scales(peak))
+    unscaled = EdgeGeoDiff(settings.model, Scales(peak))
     scales = run.constant("scales", lambda: measure_scales(unscaled, first, data[0]))
     run.fit(diffusion_stage(settings, Scales(peak, **scales), first, *data))
 
 
 def first_stage(settings: Settings, scales: Scales, train: Examples, validation: Examples) -> Stage:
-    model = Model(settings.model, scales, settings.train.first.remat)
+    model = EdgeGeoDiff(settings.model, scales, settings.train.first.remat)
     weights = {n: w for n, w in dataclasses.asdict(settings.train.first_loss).items() if w}
 
     def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
@@ -69,7 +67,7 @@ def diffusion_stage(
     settings: Settings, scales: Scales, first: Params, train: Examples, validation: Examples
 ) -> Stage:
     """Denoising at a random level, guided by the frozen `first` stage."""
-    model = Model(settings.model, scales, settings.train.diffusion.remat)
+    model = EdgeGeoDiff(settings.model, scales, settings.train.diffusion.remat)
 
     def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
         coarse, observed, fine = batch["coarse"], *_truth(batch)
@@ -100,7 +98,7 @@ def measure_peak(examples: Examples) -> float:
     return float(np.nanmax(_stacked(examples)["fine"], initial=1))
 
 
-def measure_scales(model: Model, first: Params, examples: Examples) -> dict[str, float]:
+def measure_scales(model: EdgeGeoDiff, first: Params, examples: Examples) -> dict[str, float]:
     """`Scales`' root mean squares, given the trained first stage."""
 
     @jax.jit

@@ -10,7 +10,7 @@ from einops import rearrange
 from edgegeo_jax.edge_module import EdgeEncoder, EdgeIntegration
 from edgegeo_jax.geo_encoder import GeoEncoder
 from edgegeo_jax.layers import ZeroConv, normalise
-from edgegeo_jax.settings import UNetSettings
+from edgegeo_jax.settings import Denoiser
 from precip_common.layers import attention, from_patches, sinusoids, to_patches
 
 
@@ -25,7 +25,7 @@ class Context(NamedTuple):
 class Conditioner(nn.Module):
     """Computes the `Context`, once for all calls and all members."""
 
-    settings: UNetSettings
+    settings: Denoiser
     dtype: Any = jnp.float32
     remat: bool = False
 
@@ -47,7 +47,7 @@ class Conditioner(nn.Module):
 class Block(nn.Module):
     """Two convolutions around the noise level's embedding, then self-attention if asked for."""
 
-    settings: UNetSettings
+    settings: Denoiser
     width: int
     attend: bool
     dtype: Any
@@ -75,7 +75,7 @@ class Block(nn.Module):
 class UNet(nn.Module):
     """`noisy` (batch, y, x) at the levels `log_snr` (batch,) to the noise or the velocity in it."""
 
-    settings: UNetSettings
+    settings: Denoiser
     dtype: Any = jnp.float32
     remat: bool = False
 

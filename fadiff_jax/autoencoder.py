@@ -9,10 +9,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from einops import rearrange, reduce, repeat
+from einops import rearrange, repeat
 
 from fadiff_jax.settings import CHANNELS, FACTOR, Autoencoder
 from precip_common.layers import attention, dense, from_patches, to_patches
+from precip_common.maps import coarsen
 
 MULTIPLIERS = (1, 2, 4)
 Posterior = tuple[jax.Array, jax.Array]
@@ -84,10 +85,6 @@ class LdmDecoder(Coder):
         return conv(nn.silu(group_norm(x)).astype(jnp.float32), 1, name="out")
 
 
-def block_means(frames: jax.Array, size: int = FACTOR) -> jax.Array:
-    return reduce(frames, "... (h i) (w j) c -> ... h w c", "mean", i=size, j=size)
-
-
 def enlarge(cells: jax.Array, size: int = FACTOR, method: str = "cubic") -> jax.Array:
     *leading, height, width, channels = cells.shape
     return jax.image.resize(cells, (*leading, height * size, width * size, channels), method)
@@ -111,7 +108,7 @@ class ShuffleEncoder(Coder):
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> Posterior:
-        means = block_means(frames)
+        means = coarsen(frames[..., 0], FACTOR)[..., None]
         rest = FACTOR * to_patches(frames - enlarge(means), FACTOR)
         x = trunk(jnp.concatenate([means, rest], -1).astype(self.dtype), self.settings)
         x = dense(x.astype(jnp.float32), 2 * CHANNELS - 1)

@@ -17,7 +17,8 @@ from precip_common.datasets.series import Placement
 from precip_common.errors import InputError
 from precip_common.fields import Grid, rate_to_dbz
 from precip_common.files import cache_dir
-from precip_common.forecasting import THRESHOLDS
+from precip_common.maps import coarsen
+from precip_common.verification import THRESHOLDS
 
 INTENSITY_SPREAD = 0.4  # the standard deviation of the logarithm of a window's random factor
 SMOOTHED_SHARE = 0.3
@@ -79,9 +80,7 @@ def _counts(settings: Settings) -> dict[str, int]:
 
 
 def _read(placement: Placement, factor: int) -> np.ndarray:
-    rain = placement.read()
-    rain = rain if rain.ndim == 3 else np.fmax.reduce(rain, axis=1)
-    return np.mean([rain[:, i::factor, j::factor] for i, j in np.ndindex(factor, factor)], 0)
+    return coarsen(placement.composite(), factor)
 
 
 def _as_another_radar(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -12,21 +12,23 @@ from scipy import ndimage
 from fadiff_jax.data import open_source
 from fadiff_jax.predictor import Nowcaster
 from motion3d_jax.flow import estimate_flow
-from precip_common import forecasting
 from precip_common.advection import extrapolate
-from precip_common.cli import Request
-from precip_common.fields import recent, to_field
-from precip_common.forecasting import Method, north_up
-from precip_common.tiling import member_noise
-from precip_common.verification import Scores, baselines, figures, lpips
+from precip_common.diffusion.noise import member_noise
+from precip_common.fields import north_up, recent
+from precip_common.request import Request
+from precip_common.settings import require_count
+from precip_common.training.weights import Weights
+from precip_common.verification import Scores, baselines, lpips
+from precip_common.verification.comparison import Method, score_methods
 from precip_common.verification.report import score_table, write_report
 
 FSS_SCALES = (4, 16)  # pixels
 RAIN_RANGE = (0.0, 50.0)  # mm/h, for PSNR and SSIM
 
 
-def evaluate(model: Nowcaster, request: Request) -> None:
-    settings, record = model.settings, model.weights.record
+def evaluate(weights: Weights, request: Request) -> None:
+    model = Nowcaster(weights)
+    settings, record = model.settings, weights.record
     history = settings.model.history
     steps = settings.model.leads if request.steps is None else request.steps
     members = settings.evaluation.members if request.members is None else request.members
@@ -43,13 +45,12 @@ def evaluate(model: Nowcaster, request: Request) -> None:
         spectra=model.quantity == "rain",
         fss_scales=FSS_SCALES,
     )
-    ceiling, time_steps = Scores(record["thresholds"]), set()
+    ceiling = Scores(record["thresholds"])
 
     def reconstructed(cases: Iterable[xr.DataArray]) -> Iterator[xr.DataArray]:
         for case in cases:
             future = north_up(case, model.quantity)[history:]
             ceiling.add(model.reconstruct(future)[None], future)
-            time_steps.add(to_field(case, quantity=model.quantity).step)
             yield case
 
     def nowcast(past: xr.DataArray) -> np.ndarray:
@@ -58,8 +59,8 @@ def evaluate(model: Nowcaster, request: Request) -> None:
         )
 
     methods = {"FADiff": nowcast} | _rivals(model, steps, members)
-    scores, rows, titles = forecasting.score_methods(
-        methods, reconstructed(cases), history, new_scores, model.quantity
+    scores, wettest, time_step = score_methods(
+        methods, reconstructed(cases), history, new_scores, model.quantity, model.units
     )
     csi = zip(record["thresholds"], ceiling.result()["pooled"]["csi"], strict=True)
     report = write_report(
@@ -67,36 +68,32 @@ def evaluate(model: Nowcaster, request: Request) -> None:
         title=f"FADiff: {settings.name}",
         facts={
             "Test data": origin,
-            "Trained on": "synthetic storms"
-            if record["synthetic"]
-            else f"{len(record['data']['train'])} file(s) of real radar",
             "Protocol": f"{history} frames in and {steps} out; {members} member(s); an event is "
             "a value at or above the threshold; unobserved pixels are left out",
             "Sampler": f"{settings.sampler.solver}, {settings.sampler.calls} network calls",
-            "Weights": f"{model.weights.source} ({model.weights.identity['model_checksum']})",
+            **weights.facts,
         },
         scores=scores,
-        figures={
-            "The wettest case; an ensemble shows its first member": figures.panels(
-                rows, titles, model.units
-            )
-        },
+        figures={"The wettest case; an ensemble shows its first member": wettest},
         tables={
             "The autoencoder's reconstruction of the observed frames": [
                 {f"threshold ({model.units})": threshold, "CSI": value} for threshold, value in csi
             ]
         },
         units=model.units,
-        step=time_steps.pop() if len(time_steps) == 1 else None,
+        step=time_step,
     )
     print(f"Scores on {origin}\n{score_table(scores)}\nWrote {report}")
 
 
 def _cases(model: Nowcaster, request: Request, steps: int) -> tuple[Iterable[xr.DataArray], str]:
-    settings, history = model.settings, model.settings.model.history
-    if request.input or settings.data.dataset == "radar":
+    """Windows of `--input`, else of the test split, else of the sample; and which, in words."""
+    settings, data = model.settings, model.settings.data
+    require_count("steps", steps)
+    if request.input or not (data.path or data.synthetic or data.dataset != "radar"):
+        request = request.with_reading(native=model.quantity == "native")
         sizes = settings.evaluation.cases, settings.evaluation.size
-        return forecasting.evaluation_cases(request, settings.data, history, steps, *sizes)
+        return request.cases(settings.model.history, steps, *sizes), request.origin
     source = open_source(replace(settings, model=replace(settings.model, leads=steps)))
     return source.test_cases(), source.test_data
 

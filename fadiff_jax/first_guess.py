@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
-from fadiff_jax.guidance import ACTIVITY, SCALES, gaussian_rows
+from fadiff_jax.guidance import ACTIVITY, REACH, SCALES
 from fadiff_jax.settings import CHANNELS
 from precip_common.advection import pixel_points
 from precip_common.layers import dense
+from precip_common.maps import gaussian_matrix
 
 WIDTH = 64
 NOISE_SCALES = (0.6, 1.4, 3.0, 7.0)  # latent cells; they mix into channel 0, the cell's mean
@@ -81,7 +82,7 @@ def noise_fields(white: jax.Array, shift: jax.Array) -> jax.Array:
     leads, height, width, _ = white.shape
     fields = list(jnp.moveaxis(white, -1, 0))
     for index, sigma in enumerate(NOISE_SCALES):
-        rows, columns = (gaussian_rows(size, sigma) for size in (height, width))
+        rows, columns = (gaussian_matrix(size, sigma, REACH) for size in (height, width))
         rows, columns = (m / jnp.linalg.norm(m, axis=1, keepdims=True) for m in (rows, columns))
         fields[index] = rows @ fields[index] @ columns.T
     for index, memory in enumerate(NOISE_MEMORY):

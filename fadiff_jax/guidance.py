@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
-from fadiff_jax.autoencoder import block_means, enlarge
+from fadiff_jax.autoencoder import enlarge
 from fadiff_jax.settings import FACTOR
 from precip_common import advection
+from precip_common.maps import coarsen, gaussian_matrix
 
 SCALES = (1, 2, 4, 8, 16)  # the first features are the latest frame, blurred by each of these
 ACTIVITY = len(SCALES)  # the index of the feature that says how much rain is near
@@ -19,14 +20,9 @@ FEATURES = 30
 REACH = 4  # standard deviations at which a Gaussian is cut, so that far from rain all is zero
 
 
-def gaussian_rows(size: int, sigma: float) -> jax.Array:
-    distance = (jnp.arange(size)[:, None] - jnp.arange(size)) / sigma
-    return jnp.where(jnp.abs(distance) <= REACH, jnp.exp(-(distance**2) / 2), 0)
-
-
 def blur(maps: jax.Array, weights: jax.Array, sigma: float) -> jax.Array:
     """The weighted Gaussian mean of [..., y, x], which also extends a map where weights are 0."""
-    rows, columns = (gaussian_rows(size, sigma) / (2.5066 * sigma) for size in maps.shape[-2:])
+    rows, columns = (gaussian_matrix(size, sigma, REACH) for size in maps.shape[-2:])
     return (rows @ (maps * weights) @ columns) / (rows @ weights @ columns + 1e-3)
 
 
@@ -46,7 +42,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
     # Filling gaps from their surroundings keeps the edge of the coverage from moving as a front.
     nearby = enlarge(blur(cells[-1], known[-1], 1)[..., None], method="linear")[..., 0]
     latest = jnp.where(jnp.isnan(history[-1]), nearby, history[-1])
-    detail = latest - enlarge(block_means(latest[..., None], 2), 2)[..., 0]
+    detail = latest - enlarge(coarsen(latest, 2)[..., None], 2)[..., 0]
     moving = jnp.stack(
         [*_levels(latest, detail, cells[-1], known[-1]), *_changes(cells, known, flow)]
     )
@@ -79,7 +75,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
 
 
 def _cells(frames: jax.Array) -> jax.Array:
-    return block_means(frames[..., None])[..., 0]
+    return coarsen(frames, FACTOR)
 
 
 def _levels(

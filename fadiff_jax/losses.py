@@ -7,7 +7,7 @@ from einops import rearrange
 from jax.scipy.stats import norm
 
 from fadiff_jax import guidance
-from fadiff_jax.autoencoder import Discriminator, block_means, coders
+from fadiff_jax.autoencoder import Discriminator, coders
 from fadiff_jax.first_guess import LEAST_SPREAD, NOISE_FIELDS, noise_fields
 from fadiff_jax.frequency import dct_matrix
 from fadiff_jax.model import PROCESS, FADiff, Params
@@ -15,10 +15,10 @@ from fadiff_jax.network import drop_path
 from fadiff_jax.settings import Sampler, Train
 from precip_common.diffusion import schedules
 from precip_common.layers import apply, masked_mean
+from precip_common.maps import coarsen
 from precip_common.training.devices import compute_dtype
-from precip_common.training.stage import VALIDATING, Batch
+from precip_common.training.stage import VALIDATING, Batch, Terms
 
-Terms = dict[str, jax.Array]
 frozen = jax.lax.stop_gradient
 LARGEST_DEPARTURE = 6.0  # in spreads; a cell born far from any rain would swamp the loss
 # The fair CRPS has 0.5 here, and barely restrains the far tail, which then inflates the mean rain.
@@ -152,7 +152,7 @@ def calibration_loss(
         return fair.mean((1, 2, 3))
 
     def areas(frames: jax.Array) -> jax.Array:
-        return block_means(frames[..., None], model.settings.multiple)[..., 0]
+        return coarsen(frames, model.settings.multiple)
 
     # Weights come from the input alone, which keeps the score proper.
     activity = _activity(batch)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from fadiff_jax import guidance
-from fadiff_jax.autoencoder import block_means, coders, enlarge
+from fadiff_jax.autoencoder import coders, enlarge
 from fadiff_jax.first_guess import FirstGuess, Guess
 from fadiff_jax.network import FahtNet
 from fadiff_jax.scaling import Scaling
@@ -22,6 +22,7 @@ from fadiff_jax.settings import CHANNELS, FACTOR, Model, Sampler
 from motion3d_jax.flow import estimate_flow
 from precip_common.diffusion import schedules, solvers
 from precip_common.layers import apply
+from precip_common.maps import coarsen
 from precip_common.training.devices import compute_dtype
 
 Params = dict[str, Any]  # encoder, decoder, network and, if there is one, first_guess
@@ -159,7 +160,7 @@ class FADiff:
 
 def observed_cells(frames: jax.Array) -> jax.Array:
     """[..., y / 4, x / 4, 1]: whether any pixel of each latent cell of [..., y, x] is known."""
-    return block_means(jnp.isfinite(frames)[..., None].astype(jnp.float32)) > 0
+    return coarsen(jnp.isfinite(frames).astype(jnp.float32), FACTOR)[..., None] > 0
 
 
 def _summary(guess: Guess) -> jax.Array:

@@ -17,11 +17,14 @@ from fadiff_jax.model import FADiff, Params
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Settings
 from precip_common import tiling
+from precip_common.diffusion.noise import member_noise
 from precip_common.errors import InputError
 from precip_common.fields import Field, output_dataset, recent
-from precip_common.settings import from_config
+from precip_common.settings import from_config, require_count
+from precip_common.training.devices import on_devices
 from precip_common.training.weights import Weights
 
+MEMBERS = 8
 TRACE = 0.02  # mm/h; less is below what a radar sees, and is written as dry
 QUANTITIES = {"mm h-1": "rain", "dBZ": "dbz"}  # `to_field`'s names; all else is "native"
 
@@ -52,7 +55,7 @@ class Nowcaster:
         self._noise = jax.jit(noise_fields)
 
     def predict(
-        self, rain: xr.DataArray, steps: int = 12, members: int = 8, seed: int = 0
+        self, rain: xr.DataArray, steps: int = 12, members: int = MEMBERS, seed: int = 0
     ) -> xr.Dataset:
         """An ensemble (member, time, y, x) that follows the latest frames of `rain`.
 
@@ -66,7 +69,7 @@ class Nowcaster:
         return self._label(field, values, 0, seed)
 
     def stream(
-        self, rain: xr.DataArray, steps: int = 12, members: int = 8, seed: int = 0
+        self, rain: xr.DataArray, steps: int = 12, members: int = MEMBERS, seed: int = 0
     ) -> Iterator[xr.Dataset]:
         """`predict`, one member at a time, for `write_members`."""
         field = self._read(rain, steps, members, seed)
@@ -76,9 +79,9 @@ class Nowcaster:
         )
 
     def _read(self, rain: xr.DataArray, steps: int, members: int, seed: int) -> Field:
-        tiling.require_count("steps", steps)
-        tiling.require_count("members", members)
-        tiling.require_count("seed", seed, least=0)
+        require_count("steps", steps)
+        require_count("members", members)
+        require_count("seed", seed, least=0)
         if self.quantity == "native" and rain.attrs.get("units") != self.units:
             raise InputError(
                 f"This model forecasts {self.units}, and the input's units are "
@@ -135,7 +138,7 @@ class Nowcaster:
             if wet:
                 tiles.append(tile)
                 parts.append(part)
-        conditions = list(tiling.on_devices(self._condition, self.params, parts))
+        conditions = list(on_devices(self._condition, self.params, parts))
         return Start(tiles, conditions, prepared.get("shift"), shape)
 
     def _run(
@@ -146,13 +149,13 @@ class Nowcaster:
 
         @functools.lru_cache(PAIRS)
         def fields(pair: int) -> np.ndarray:
-            white = tiling.member_noise(seed, 2 * pair, (leads, *start.shape, NOISE_FIELDS), lead)
+            white = member_noise(seed, 2 * pair, (leads, *start.shape, NOISE_FIELDS), lead)
             return np.asarray(self._noise(white, start.shift))
 
         def noise_of(member: int) -> list[np.ndarray]:
             """Its own noise and, around a first guess, that of the other pairs in its group."""
             if start.shift is None:
-                return [tiling.member_noise(seed, member, (leads, *start.shape, CHANNELS), lead)]
+                return [member_noise(seed, member, (leads, *start.shape, CHANNELS), lead)]
             pair = member // 2
             others = [fields(n) for n in range(pair - pair % PAIRS, pair)]
             others += [fields(n) for n in range(pair + 1, tiling.round_up(pair + 1, PAIRS))]
@@ -163,7 +166,7 @@ class Nowcaster:
                 for tile, condition in zip(start.tiles, start.conditions, strict=True):
                     yield condition, [part[None, :, tile.rows, tile.columns] for part in noise]
 
-        results = tiling.on_devices(self._sample, self.params, jobs())
+        results = on_devices(self._sample, self.params, jobs())
         for _ in members:
             total = np.zeros((leads, *unknown.shape), "float32")
             for tile, excess in zip(
@@ -191,7 +194,7 @@ class Nowcaster:
         height, width = frames.shape[1:]
         shape = tuple(tiling.round_up(n, FACTOR) for n in (height, width))
         coder = self.weights.params["autoencoder"]
-        decoded = tiling.on_devices(self._round_trip, coder, tiling.pad_to(frames, shape))
+        decoded = on_devices(self._round_trip, coder, tiling.pad_to(frames, shape))
         return np.array(list(decoded))[:, :height, :width]
 
     @functools.cached_property

@@ -14,7 +14,7 @@ from fadiff_jax.data import Source, open_source
 from fadiff_jax.model import FADiff, Params
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Settings
-from precip_common.tiling import on_devices
+from precip_common.training.devices import on_devices
 from precip_common.training.run import Run
 from precip_common.training.stage import Stage
 

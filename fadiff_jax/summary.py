@@ -7,10 +7,10 @@ import xarray as xr
 
 from precip_common.fields import output_dataset, to_field
 from precip_common.fields.axes import find_axes
-from precip_common.verification import products
+from precip_common.verification import THRESHOLDS, products
 
 
-def summarise(forecast: xr.Dataset, thresholds: Sequence[float] = (0.5, 2.0, 5.0)) -> xr.Dataset:
+def summarise(forecast: xr.Dataset, thresholds: Sequence[float] = THRESHOLDS) -> xr.Dataset:
     """The mean, the matched mean, exceedance probabilities and the accumulation of a forecast.
 
     `forecast` is read one lead at a time, so it may be an open file larger than memory.

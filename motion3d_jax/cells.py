@@ -6,6 +6,8 @@ Functions act on the last two axes. NaN is not observed.
 import jax
 import jax.numpy as jnp
 
+from precip_common.maps import coarsen, gaussian_matrix
+
 CELL = 8  # pixels along a cell's side
 
 
@@ -15,31 +17,16 @@ def pad_to_multiple(x: jax.Array, multiple: int, value: float = jnp.nan) -> jax.
     return jnp.pad(x, extra, constant_values=value)
 
 
-def pool(x: jax.Array, factor: int = 2) -> jax.Array:
-    """Means of blocks, for a factor that is a power of 2. On a CPU, slices beat a reduction."""
-    for _ in range(factor.bit_length() - 1):
-        x = x[..., ::2, :] + x[..., 1::2, :]
-        x = (x[..., ::2] + x[..., 1::2]) / 4
-    return x
-
-
 def pool_known(x: jax.Array) -> jax.Array:
     """Means of the observed pixels in 2 x 2 blocks that are at least half observed."""
     missing = jnp.isnan(x)
-    share = 1 - pool(missing.astype(x.dtype))
-    return jnp.where(share >= 0.5, pool(jnp.where(missing, 0, x)) / share, jnp.nan)
+    share = 1 - coarsen(missing.astype(x.dtype), 2)
+    return jnp.where(share >= 0.5, coarsen(jnp.where(missing, 0, x), 2) / share, jnp.nan)
 
 
 def blur(x: jax.Array, sigma: jax.Array | float) -> jax.Array:
-    """A Gaussian filter with zeros outside. As two matrices, it costs the same at any width."""
-
-    def matrix(size: int) -> jax.Array:
-        index = jnp.arange(size, dtype=jnp.float32)
-        distance = jnp.abs(index[:, None] - index) / sigma
-        bell = jnp.exp(-0.5 * jnp.minimum(distance, 6) ** 2) / (sigma * (2 * jnp.pi) ** 0.5)
-        return jnp.where(distance < 6, bell, 0)  # far tails would be slow denormal numbers
-
-    rows, columns = map(matrix, x.shape[-2:])
+    """A Gaussian filter with zeros outside."""
+    rows, columns = (gaussian_matrix(size, sigma, reach=6) for size in x.shape[-2:])
     return jnp.matmul(jnp.matmul(rows, x, precision="highest"), columns, precision="highest")
 
 

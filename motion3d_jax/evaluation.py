@@ -9,34 +9,35 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from motion3d_jax import charts, pictures, volumes
+from motion3d_jax import charts, pictures, slovak, volumes
 from motion3d_jax.analysis import Analysis
 from motion3d_jax.predictor import Extrapolator, to_wind
-from precip_common import forecasting
-from precip_common.cli import Request
-from precip_common.fields import to_field
-from precip_common.fields.times import iso
-from precip_common.forecasting import Method, north_up
-from precip_common.tiling import require_count
-from precip_common.verification import Scores, baselines, figures
+from precip_common.fields import north_up, to_field
+from precip_common.fields.times import SLACK, iso
+from precip_common.request import Request
+from precip_common.settings import require_count
+from precip_common.training.weights import Weights
+from precip_common.verification import Scores, baselines
+from precip_common.verification.comparison import Method, score_methods
 from precip_common.verification.report import score_table, write_report
 
 Cases = Callable[[], Iterable[xr.DataArray]]
 
 
-def evaluate(model: Extrapolator, request: Request) -> None:
-    settings, weights = model.settings, model.weights
+def evaluate(weights: Weights, request: Request) -> None:
+    model, request = Extrapolator(weights), replace(request, opener=slovak.open_any)
+    settings = model.settings
     cases, origin, history, steps = _cases(model, request)
     first = next(iter(cases()))
     observer = _Observer(model, history)
-    scores, rows, titles = forecasting.score_methods(
+    scores, wettest, time_step = score_methods(
         _methods(model, history, steps, volume=first.ndim == 4 and settings.model.levels != 1),
         map(observer.prepare, cases()),
         history,
         functools.partial(Scores, settings.evaluation.thresholds),
     )
     pictured = {
-        "The wettest case": figures.panels(rows, titles),
+        "The wettest case": wettest,
         "Motion in the case with the wettest start": observer.motion_maps(),
         "The paper's scores by lead time": charts.by_lead(scores),
     }
@@ -47,17 +48,15 @@ def evaluate(model: Extrapolator, request: Request) -> None:
         title=f"Motion: {settings.name}",
         facts={
             "Test data": origin,
-            "Trained on": "synthetic storms"
-            if weights.record["synthetic"]
-            else f"{len(weights.record['data']['train'])} file(s) of real radar",
             "Protocol": f"{history} frames in and {steps} out; volumes are scored by their column "
             "maximum after quality control; unobserved pixels are left out"
             + (f"; only the central {side} x {side} pixels count" if side else ""),
-            "Weights": f"{weights.source} ({weights.identity['model_checksum']})",
+            **weights.facts,
         },
         scores=scores,
         figures=pictured | analysed,
         tables=tables,
+        step=time_step,
     )
     print(f"Scores on {origin}\n{score_table(scores)}\nWrote {report}")
 
@@ -78,8 +77,8 @@ def _cases(model: Extrapolator, request: Request) -> tuple[Cases, str, int, int]
     if request.steps is None:  # a short input gives up leads first
         steps = int(np.clip(frames - history, 1, steps))
     history = int(np.clip(frames - steps, 2, history))
-    count, origin = settings.evaluation.cases, ", ".join(request.input or ["the sample"])
-    return lambda: forecasting.input_cases(request, history, steps, count), origin, history, steps
+    sizes = settings.evaluation.cases, settings.evaluation.size
+    return lambda: request.cases(history, steps, *sizes), request.origin, history, steps
 
 
 def _methods(model: Extrapolator, history: int, steps: int, volume: bool) -> dict[str, Method]:
@@ -173,7 +172,7 @@ class _Observer:
         for case in cases():
             past = case.isel(time=slice(self.history))
             start = past["time"].values[-1]
-            for rank in np.flatnonzero(np.abs(np.array(times) - start) <= forecasting.SLACK):
+            for rank in np.flatnonzero(np.abs(np.array(times) - start) <= SLACK):
                 if case.ndim == 4 and case.shape[1] == len(self.analysis.levels):
                     found[rank] = self.model.prepare(past)
         maps, titles = [], []

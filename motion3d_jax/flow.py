@@ -15,17 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 
-from motion3d_jax.cells import (
-    CELL,
-    blur,
-    blur_known,
-    gradient,
-    pad_to_multiple,
-    pool,
-    pool_known,
-    refine,
-)
+from motion3d_jax.cells import CELL, blur, blur_known, gradient, pad_to_multiple, pool_known, refine
 from precip_common.advection import pixel_points
+from precip_common.maps import coarsen
 
 # Chosen by the CSI of 16-step forecasts on the training days.
 SOFTNESS = 0.3  # mm/h; images are log(1 + rain / SOFTNESS)
@@ -131,7 +123,7 @@ def weigh(aligned: jax.Array, flow: jax.Array, lag: jax.Array) -> Evidence:
         return [total + product for total, product in zip(sums, products, strict=True)]
 
     sums = jax.lax.fori_loop(0, len(aligned) - 1, add_pair, [jnp.zeros_like(aligned[0])] * 6)
-    yy, yx, xx, by, bx, misfit = pool(jnp.stack(sums), factor)
+    yy, yx, xx, by, bx, misfit = coarsen(jnp.stack(sums), factor)
     right = by + yy * flow[0] + yx * flow[1], bx + yx * flow[0] + xx * flow[1]
     return Evidence(jnp.stack([yy, yx, xx, *right]), misfit)
 

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from motion3d_jax.cells import CELL, pool, pool_known, refine
+from motion3d_jax.cells import CELL, pool_known, refine
 from motion3d_jax.network import to_dbr
 from precip_common.advection import pixel_points, trajectories, warp_masked
+from precip_common.maps import coarsen
 
 STRIDE = 4  # the path loss samples every fourth row and column
 THRESHOLDS = 10 * np.log10([0.5, 2.0, 5.0], dtype="float32")  # dBR
@@ -28,7 +29,7 @@ def sequence_loss(flow: jax.Array, rain: jax.Array, scales: int) -> jax.Array:
     frames, total = to_dbr(rain), jnp.zeros(())
     for scale in range(scales):
         if scale:
-            frames, flow = pool_known(frames), pool(flow) / 2
+            frames, flow = pool_known(frames), coarsen(flow, 2) / 2
         points = pixel_points(flow.shape[1:]) - flow
         moved, known = jax.vmap(warp_masked, (0, None))(frames[:-1], points)
         error = moved - jnp.nan_to_num(frames[1:])
@@ -50,7 +51,7 @@ def divergence_loss(flow: jax.Array, scales: int) -> jax.Array:
     """Eq. 5 at the scales of `sequence_loss`. As with the authors, the rim counts as zero."""
     total = jnp.zeros(())
     for scale in range(scales):
-        flow = pool(flow) / 2 if scale else flow
+        flow = coarsen(flow, 2) / 2 if scale else flow
         total += jnp.abs(divergence(flow)).sum() / flow[0].size
     return total / scales
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from motion3d_jax import volumes
-from motion3d_jax.cells import CELL, pad_to_multiple, pool
+from motion3d_jax.cells import CELL, pad_to_multiple
 from motion3d_jax.coupling import couple
 from motion3d_jax.flow import Evidence, first_guess, to_images, to_pixels
 from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
@@ -18,9 +18,10 @@ from precip_common.advection import extrapolate
 from precip_common.errors import InputError
 from precip_common.fields import Field, output_dataset, recent
 from precip_common.fields.limits import check_load
-from precip_common.settings import from_config
-from precip_common.tiling import on_devices, pad_to, require_count, round_up, tiles
-from precip_common.training.devices import compute_dtype
+from precip_common.maps import coarsen
+from precip_common.settings import from_config, require_count
+from precip_common.tiling import pad_to, round_up, tiles
+from precip_common.training.devices import compute_dtype, on_devices
 from precip_common.training.weights import Weights
 
 STRIDE = 4  # pixels between traced trajectories: half a cell
@@ -161,8 +162,8 @@ def _on_pixels(params: dict, rain: jax.Array, model: Model) -> jax.Array:
 
 @jax.jit
 def _to_cells(flow: jax.Array) -> jax.Array:
-    inside = pool(pad_to_multiple(jnp.ones(flow.shape[-2:]), CELL, 0), CELL)
-    return pool(pad_to_multiple(flow, CELL, 0), CELL) / inside
+    inside = coarsen(pad_to_multiple(jnp.ones(flow.shape[-2:]), CELL, 0), CELL)
+    return coarsen(pad_to_multiple(flow, CELL, 0), CELL) / inside
 
 
 def _carry(latest: np.ndarray, flow: np.ndarray, steps: int) -> np.ndarray:

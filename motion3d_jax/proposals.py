@@ -8,9 +8,10 @@ grid and vanishes for rain that moves as a rigid whole, so no weights can spoil 
 import jax
 import jax.numpy as jnp
 
-from motion3d_jax.cells import CELL, gradient, pool, pool_known
+from motion3d_jax.cells import CELL, gradient, pool_known
 from motion3d_jax.flow import WINDOW, Evidence, align, solve, windowed
 from precip_common.advection import pixel_points, sample_flow
+from precip_common.maps import coarsen
 
 NARROW, WIDE = WINDOW / 2, 4 * WINDOW
 DRIFT = (3.0, 10.0)  # steps
@@ -27,7 +28,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     as it would be if it drifted with the rain; a slower flow where the pattern is tied to the
     ground; and flows up the slope of the rain's growth, on two scales.
     """
-    still, moved = pool_known(images), pool(align(images, flow))
+    still, moved = pool_known(images), coarsen(align(images, flow), 2)
     solved = jax.lax.map(
         lambda window: solve(evidence.equations, window), jnp.array([NARROW, WIDE])
     )
@@ -38,7 +39,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     # The past frames against the latest: after moving them, and where they are.
     growth = moved[0] - moved[1:]
     terms = [growth, growth**2, (still[0] - still[1:]) ** 2, moved[0] ** 2 + moved[1:] ** 2]
-    local = pool(jnp.stack([jnp.nanmean(term + 0 * growth, axis=0) for term in terms]))
+    local = coarsen(jnp.stack([jnp.nanmean(term + 0 * growth, axis=0) for term in terms]), 2)
     near, far = jax.lax.map(lambda window: _mean(local, window), jnp.array([WINDOW, 2.5 * WINDOW]))
     _, moving_error, still_error, power = (near + far) / 2
     anchored = moving_error / (moving_error + still_error + 1e-4)
@@ -48,7 +49,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     # A soft limit, so that one wild proposal cannot carry the flow away.
     speed, sizes = _length(flow), _length(changes)
     shrink = jax.lax.rsqrt(1 + (sizes / (1 + speed / 4)) ** 2)
-    latest = pool(still[0])
+    latest = coarsen(still[0], 2)
     features = [
         jnp.nan_to_num(latest) / 2,
         jnp.isnan(latest),

@@ -19,8 +19,9 @@ import xarray as xr
 
 from motion3d_jax.volumes import centre
 from precip_common.errors import InputError
-from precip_common.fields import NO_ECHO, Grid, dbz_to_rate
+from precip_common.fields import NO_ECHO, Grid, dbz_to_rate, list_files, open_rain
 from precip_common.fields.lazy import Keys, on_demand, select
+from precip_common.fields.listing import Source
 from precip_common.fields.readers.base import naming
 from precip_common.tiling import pad_to
 
@@ -40,6 +41,14 @@ DBZ = np.where(np.isin(np.arange(256), (0, 64)), NO_ECHO, np.arange(256) / 2 - 3
 
 def is_slovak(folder: str | Path) -> bool:
     return Path(folder, "metadata", "metadata.csv").is_file()
+
+
+def open_any(source: Source, **options: Any) -> xr.DataArray:
+    """`open_rain`, or the data set's raw files, known by the metadata folder beside them."""
+    files = list_files(source)
+    if is_slovak(folder := files[0].absolute().parent.parent):
+        return Slovak(folder).open_files(files)
+    return open_rain(files, **options)
 
 
 class Slovak:

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from motion3d_jax import data, losses
-from motion3d_jax.cells import CELL, pool
+from motion3d_jax.cells import CELL
 from motion3d_jax.flow import first_guess, to_images, to_pixels
 from motion3d_jax.network import Corrector, MotionNet
 from motion3d_jax.settings import Settings
+from precip_common.maps import coarsen
 from precip_common.training.devices import compute_dtype
 from precip_common.training.run import Run
-from precip_common.training.stage import VALIDATING, Batch, Params, Stage
+from precip_common.training.stage import VALIDATING, Batch, Params, Stage, Terms
 
 
 def train(settings: Settings, run: Run) -> None:
@@ -35,12 +36,12 @@ def motion_stage(settings: Settings, source: data.Source) -> Stage:
         network, inputs = network_and_inputs(jnp.zeros((1, model.history, size, size)))
         return network.init(key, *inputs)
 
-    def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> dict[str, jax.Array]:
+    def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
         rain = batch["rain"]
         network, inputs = network_and_inputs(rain[:, : model.history])
         dropout = jnp.where(step == VALIDATING, 0, model.dropout)
         flow = jnp.asarray(network.apply(params, *inputs, dropout, key))
-        cells = flow if model.first_guess else pool(flow, CELL)
+        cells = flow if model.first_guess else coarsen(flow, CELL)
         pixels = to_pixels(flow, rain.shape) if model.first_guess else flow
         if recipe.loss == "path":
             error = jax.vmap(losses.path_loss)(cells, rain[:, model.history - 1 :])

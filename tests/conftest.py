@@ -26,10 +26,10 @@ def one_prediction_device():
     """Each device compiles its own copy of a program, so only tests of that use all four."""
     import jax
 
-    from precip_common import tiling
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiling, "prediction_devices", lambda: jax.local_devices()[:1])
+        patch.setattr(
+            "precip_common.training.devices.prediction_devices", lambda: jax.local_devices()[:1]
+        )
         yield
 
 

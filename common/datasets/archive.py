@@ -12,11 +12,12 @@ import xarray as xr
 from tqdm.auto import tqdm
 
 from precip_common.datasets import store
-from precip_common.datasets.series import Placement, Series, join
+from precip_common.datasets.series import Placement, Series, join, wettest
 from precip_common.datasets.splits import split_by_date
 from precip_common.datasets.synthetic import storm
-from precip_common.errors import DiskError, InputError
-from precip_common.fields import list_files, to_field
+from precip_common.errors import InputError
+from precip_common.fields import to_field
+from precip_common.fields.pieces import list_pieces, noting
 from precip_common.settings import DataSettings
 
 SYNTHETIC_DAYS = 12
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 class Archive:
     splits: dict[str, list[Series]]  # train, validation, test
     synthetic: bool
-    unreadable: dict[str, str]  # file: cause
+    unreadable: dict[Path, str]  # with the cause
 
     @property
     def files(self) -> dict[str, list[str]]:
@@ -45,7 +46,7 @@ class Archive:
         seconds = [series.step for series in self.splits["train"] if series.step] or [0.0]
         return {
             "data": self.files,
-            "unreadable": sorted(Path(file).name for file in self.unreadable),
+            "unreadable": sorted(file.name for file in self.unreadable),
             "synthetic": self.synthetic,
             "quantity": "precip_rate",
             "units": "mm h-1",
@@ -103,20 +104,10 @@ class Archive:
             chosen = chosen[np.linspace(0, len(chosen) - 1, count).round().astype(int)]
         for index in chosen:
             rain = runs[owners[index]][starts[index] : starts[index] + frames].labelled()
-            yield wettest(rain, size) if size else rain
+            yield wettest(rain, size)
 
     def _series(self, split: str) -> list[Series]:
         return self.splits[split] or self.splits["validation"]
-
-
-def wettest(rain: xr.DataArray, size: int) -> xr.DataArray:
-    """A crop of at most size x size where the last two axes' profiles of wet pixels peak."""
-    for dim in rain.dims[-2:]:
-        profile = (rain >= store.WET).sum([d for d in rain.dims if d != dim]).values
-        if len(profile) > size:
-            start = int(np.convolve(profile, np.ones(size), "valid").argmax())
-            rain = rain.isel({dim: slice(start, start + size)})
-    return rain
 
 
 def open_archive(
@@ -136,22 +127,18 @@ def open_archive(
         prepare: applied to the frames before they are cached, such as quality control.
         variant: names `prepare` and its settings in the cache.
     """
-    unreadable: dict[str, str] = {}
+    unreadable: dict[Path, str] = {}
     if data.path:
-        blocks = []
-        for path in tqdm(list_files(data.path), "reading", unit="file", delay=2):
-            try:
-                blocks += store.stored_blocks(path, data.reading, prepare, variant)
-            except DiskError:
-                raise
-            except InputError as error:
-                unreadable[str(path)] = str(error)
+        blocks, pieces = [], list(list_pieces(data.path, unreadable, **data.reading))
+        for piece in tqdm(pieces, "reading", unit="file", delay=2):
+            with noting(unreadable):
+                blocks += store.stored_blocks(piece, prepare, (data.reading, variant))
         if not blocks:
             raise InputError(
                 f"No file in {data.path} can be read. {next(iter(unreadable.values()))}"
             )
         for file, cause in unreadable.items():
-            log.warning("%s is a gap in the archive. %s", Path(file).name, cause)
+            log.warning("%s is a gap in the archive. %s", file.name, cause)
     elif data.synthetic:
         log.warning("There is no data.path, so this run uses synthetic storms.")
         make = synthetic or (lambda day: storm(day, frames + 8, (data.size + 32,) * 2))
@@ -165,9 +152,8 @@ def open_archive(
     return Archive(split_by_date(join(blocks), data, frames), not data.path, unreadable)
 
 
-def _wet_map(series: Series) -> np.ndarray:
-    sparse = series.read(slice(None, None, COARSE), slice(None, None, COARSE))
-    return (sparse >= store.WET).reshape(-1, *sparse.shape[-2:]).max(0)
+def _wet_map(frame: Series) -> np.ndarray:
+    return frame.composite(slice(None, None, COARSE), slice(None, None, COARSE))[0] >= store.WET
 
 
 def _windows(

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from precip_common.datasets.store import Block
+from precip_common.datasets.store import WET, Block
 from precip_common.errors import InputError
-from precip_common.fields import Grid
+from precip_common.fields import Grid, rate_to_dbz
+from precip_common.fields.units import DBZ
 from precip_common.tiling import pad_to
 
 EVERYTHING = slice(None)
@@ -42,7 +43,7 @@ class Series:
 
     @property
     def files(self) -> list[str]:
-        return sorted({block.file for block, _ in self.frames})
+        return sorted({file for block, _ in self.frames for file in block.files})
 
     def read(self, rows: slice = EVERYTHING, columns: slice = EVERYTHING) -> np.ndarray:
         """mm/h as float32 [time, [z,] y, x], with row 0 north and NaN where not observed."""
@@ -51,6 +52,11 @@ class Series:
             blocks, indices = zip(*group, strict=True)
             parts.append(blocks[0].values[..., rows, columns][list(indices)])
         return np.concatenate(parts, dtype="float32")
+
+    def composite(self, rows: slice = EVERYTHING, columns: slice = EVERYTHING) -> np.ndarray:
+        """`read` as [time, y, x]: a volume gives its maximum over the known levels."""
+        rain = self.read(rows, columns)
+        return np.fmax.reduce(rain, axis=1) if self.levels else rain
 
     def labelled(self) -> xr.DataArray:
         times = self.times[0] + np.arange(len(self)) * np.timedelta64(round(self.step or 0), "s")
@@ -78,6 +84,10 @@ class Placement:
         """mm/h [time, [z,] size, size]; NaN where not observed or beyond the grid."""
         return self._orient(self.series.read(*self._window(1)), 1)
 
+    def composite(self) -> np.ndarray:
+        """The same of `Series.composite`."""
+        return self._orient(self.series.composite(*self._window(1)), 1)
+
     def cut(self, array: np.ndarray, scale: int = 1) -> np.ndarray:
         """The same window of a north-up array [..., y, x] on a grid `scale` times as fine."""
         rows, columns = self._window(scale)
@@ -91,6 +101,20 @@ class Placement:
         flipped = tuple(axis for bit, axis in ((1, -2), (2, -1)) if self.symmetry & bit)
         window = np.flip(window, flipped)
         return np.ascontiguousarray(window.swapaxes(-1, -2) if self.symmetry & 4 else window)
+
+
+def wettest(rain: xr.DataArray, size: int) -> xr.DataArray:
+    """A crop of at most size x size where the last two axes' profiles of wet pixels peak.
+
+    A `size` of 0 keeps the grid.
+    """
+    wet = rate_to_dbz(WET) if rain.attrs.get("units") == DBZ else WET
+    for dim in rain.dims[-2:]:
+        if 0 < size < rain.sizes[dim]:
+            profile = (rain >= wet).sum([d for d in rain.dims if d != dim]).values
+            start = int(np.convolve(profile, np.ones(size), "valid").argmax())
+            rain = rain.isel({dim: slice(start, start + size)})
+    return rain
 
 
 def join(blocks: list[Block]) -> list[Series]:
@@ -109,7 +133,7 @@ def _in_order(frames: list[tuple[Block, int]]) -> list[tuple[Block, int]]:
             first.values[at], block.values[index], equal_nan=True
         ):
             raise InputError(
-                f"{first.file} and {block.file} hold different rain for "
+                f"{first.files[0]} and {block.files[0]} hold different rain for "
                 f"{block.times[index].astype('datetime64[s]')}. Remove one of them."
             )
     return [unique[time] for time in sorted(unique)]

@@ -6,12 +6,14 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from precip_common.fields import Field, Grid, open_rain, to_field
+from precip_common.errors import InputError
+from precip_common.fields import Field, Grid, to_field
+from precip_common.fields.pieces import Piece
+from precip_common.fields.readers.base import naming
 from precip_common.files import cache_dir, replacing, require_space
 
 WET = 0.5  # mm/h
@@ -22,9 +24,9 @@ Prepare = Callable[[xr.DataArray], xr.DataArray]
 
 @dataclass(frozen=True)
 class Block:
-    """Frames from one file: rain in mm/h, float16 [time, [z,] y, x], with row 0 north."""
+    """Frames from one piece: rain in mm/h, float16 [time, [z,] y, x], with row 0 north."""
 
-    file: str
+    files: tuple[str, ...]
     source: Path | np.ndarray
     times: np.ndarray
     wet: np.ndarray  # each frame's wet pixels, or -1 if nothing was observed
@@ -46,22 +48,21 @@ def block_of(field: Field, file: str) -> Block:
     column = field.column
     wet = np.where(np.isnan(column).all((1, 2)), -1, (column >= WET).sum((1, 2)))
     levels = None if field.levels is None else tuple(map(float, field.levels))
-    return Block(file, values, field.times, wet, field.grid, levels)
+    return Block((file,), values, field.times, wet, field.grid, levels)
 
 
-def stored_blocks(
-    path: Path, options: dict[str, Any], prepare: Prepare | None = None, variant: str = ""
-) -> list[Block]:
-    """A file's blocks from the cache, renewed when the file, `options` or `variant` change."""
-    parts = sorted(path.rglob("*")) if path.is_dir() else [path]
-    stamps = [(part.stat().st_size, part.stat().st_mtime_ns) for part in parts]
-    key = hashlib.sha256(repr((str(path.resolve()), stamps, options, variant)).encode())
+def stored_blocks(piece: Piece, prepare: Prepare | None, recipe: object) -> list[Block]:
+    """A piece's blocks from the cache, renewed when its files or the `recipe` change."""
+    paths = [path.resolve() for path in piece.files]
+    parts = [part for path in paths for part in (path.rglob("*") if path.is_dir() else [path])]
+    stamps = [(part.stat().st_size, part.stat().st_mtime_ns) for part in sorted(parts)]
+    key = hashlib.sha256(repr((paths, stamps, piece.layout, recipe)).encode())
     index = cache_dir() / "frames" / f"{key.hexdigest()[:32]}.json"
     if not index.exists():
-        _decode(open_rain(path, **options), index, prepare)
+        _decode(piece, index, prepare)
     return [
         Block(
-            str(path),
+            tuple(map(str, piece.files)),
             index.with_suffix(f".{number}.npy"),
             np.array(entry["times"], "datetime64[ns]"),
             np.array(entry["wet"]),
@@ -72,7 +73,8 @@ def stored_blocks(
     ]
 
 
-def _decode(rain: xr.DataArray, index: Path, prepare: Prepare | None) -> None:
+def _decode(piece: Piece, index: Path, prepare: Prepare | None) -> None:
+    rain = piece.open()
     require_space(index.parent, 2 * rain.size, "The cache of decoded frames (PRECIP_CACHE)")
     frames = rain.sizes["time"]
     entries = []
@@ -80,7 +82,11 @@ def _decode(rain: xr.DataArray, index: Path, prepare: Prepare | None) -> None:
         np.array_split(np.arange(frames), min(rain.size // VALUES_AT_ONCE + 1, frames))
     ):
         part = rain.isel(time=slice(times[0], times[-1] + 1))
-        block = block_of(to_field(prepare(part) if prepare else part), "")
+        with naming(piece.files[0]):
+            if part.sizes.get("member", 1) > 1:
+                raise InputError("It is an ensemble forecast, not an observation. Leave it out.")
+            part = part.isel(member=0, missing_dims="ignore")
+            block = block_of(to_field(prepare(part) if prepare else part), "")
         with replacing(index.with_suffix(f".{number}.npy")) as partial:
             np.save(partial, block.values)
         entries.append(

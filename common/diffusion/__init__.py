@@ -1,1 +1,1 @@
-"""Variance-preserving noise schedules and their solvers, for both diffusion models."""
+"""Variance-preserving noise schedules, their solvers and the members' noise."""

@@ -1,6 +1,6 @@
 """Files to labelled fields to plain arrays, and back. Imports no JAX."""
 
-from precip_common.fields.field import Field, recent, to_field
+from precip_common.fields.field import Field, north_up, recent, to_field
 from precip_common.fields.grid import Grid
 from precip_common.fields.listing import list_files
 from precip_common.fields.opening import open_rain
@@ -15,6 +15,7 @@ __all__ = [
     "dbz_to_rate",
     "from_pysteps",
     "list_files",
+    "north_up",
     "open_rain",
     "output_dataset",
     "rate_to_dbz",

@@ -1,8 +1,6 @@
 """From any labelled array to the plain, checked, north-up arrays that models take."""
 
 import dataclasses
-import itertools
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +8,12 @@ import numpy as np
 import xarray as xr
 
 from precip_common.errors import InputError
+from precip_common.fields.feed import FLAGS, flag_faults, observed, require_start
 from precip_common.fields.grid import Grid
-from precip_common.fields.series import Series
 from precip_common.fields.times import duration, iso, seconds, snap, unique_frames
 from precip_common.fields.units import dbz_to_rate, rate_to_dbz, zr_of
+from precip_common.fields.unread import Unread
 
-logger = logging.getLogger(__name__)
-
-FLAGS = ("missing_times", "stale")
 _WET = {"rain": 0.1, "dbz": 7.0, "native": 0.0}  # 7 dBZ is 0.1 mm/h
 
 
@@ -54,11 +50,16 @@ def to_field(rain: xr.DataArray, *, quantity: str = "rain") -> Field:
     `quantity` is "rain" (mm/h), "dbz" or "native" (the values as they are). Reflectivity and rain
     convert by the Z-R relation in the attributes `zr_a` and `zr_b`, or by Marshall-Palmer's.
     """
-    series = Series.of(rain, native=quantity == "native")
-    times, step, _ = snap(series.times)
-    field = _load(series, np.arange(len(times)), times, step or _stated_step(series), quantity)
+    unread = Unread.of(rain, native=quantity == "native")
+    times, step, _ = snap(unread.times)
+    field = _load(unread, np.arange(len(times)), times, step or _stated_step(unread), quantity)
     field.attrs.update({flag: rain.attrs[flag] for flag in FLAGS if flag in rain.attrs})
     return field
+
+
+def north_up(rain: xr.DataArray, quantity: str = "rain") -> np.ndarray:
+    """The values of `to_field` as ([member,] time, y, x); a volume gives its column maximum."""
+    return to_field(rain, quantity=quantity).column
 
 
 def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "rain") -> Field:
@@ -67,20 +68,20 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
     Earlier frames that are absent or wholly unobserved are NaN, and `attrs["missing_times"]` names
     them. Identical wet frames in a row set `attrs["stale"]`.
     """
-    series = Series.of(rain, native=quantity == "native")
-    if series.members is not None:
-        if len(series.members) > 1:
+    unread = Unread.of(rain, native=quantity == "native")
+    if unread.members is not None:
+        if len(unread.members) > 1:
             raise InputError(
-                f"The input is an ensemble of {len(series.members)} members, but a forecast "
+                f"The input is an ensemble of {len(unread.members)} members, but a forecast "
                 "starts from one series. Select one, as in `rain.isel(member=0)`."
             )
         return recent(
-            rain.isel({series.axes.dims["member"]: 0}), frames, least=least, quantity=quantity
+            rain.isel({unread.axes.dims["member"]: 0}), frames, least=least, quantity=quantity
         )
-    indices, times, step = _regular_tail(series.times, frames)
-    step = step or _stated_step(series)
+    indices, times, step = _regular_tail(unread.times, frames)
+    step = step or _stated_step(unread)
     age = np.round(seconds(times.max() - times) / (step or 1)).astype(int)
-    field = _load(series, indices[age < frames], times[age < frames], step, quantity)
+    field = _load(unread, indices[age < frames], times[age < frames], step, quantity)
     count = min(frames, age.max() + 1)
     slots = field.times[-1] - duration((step or 0) * np.arange(count)[::-1])
 
@@ -93,15 +94,34 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
 
     values = spread(field.values)
     rho_hv = None if field.rho_hv is None else spread(field.rho_hv)
-    attrs = field.attrs | _check_feed(values, slots, least, _WET[quantity])
+    require_start(values, slots, least)
+    attrs = field.attrs | flag_faults(values, slots, slots, _WET[quantity])
     return dataclasses.replace(
         field, values=values, times=slots, rho_hv=rho_hv, attrs=attrs, reference_time=None
     )
 
 
-def _stated_step(series: Series) -> float | None:
+def checked(field: Field) -> Field:
+    """Rain that is used whole, with the flags of `recent`. It needs one observed pixel.
+
+    Absent times are a fault only in a series, not among a few frames picked from one. A forecast
+    keeps the flags of the feed that it came from.
+    """
+    if field.members is not None or field.reference_time is not None:
+        return field
+    if not observed(field.values).any():
+        require_start(field.values, field.times, least=1)
+    expected = times = field.times
+    slots = seconds(times - times[0]) / (field.step or 1)
+    if not (slots % 1).any() and slots[-1] < 2 * len(times):
+        expected = times[0] + duration((field.step or 0) * np.arange(slots[-1] + 1))
+    flags = flag_faults(field.values, times, expected, _WET["rain"])
+    return dataclasses.replace(field, attrs=field.attrs | flags)
+
+
+def _stated_step(unread: Unread) -> float | None:
     """Only for a single frame: the attribute outlives slicing, so the times are trusted first."""
-    minutes = series.variable.attrs.get("time_step_minutes")
+    minutes = unread.variable.attrs.get("time_step_minutes")
     return 60 * float(minutes) if minutes else None
 
 
@@ -120,60 +140,28 @@ def _regular_tail(stamps: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _load(
-    series: Series, indices: np.ndarray, times: np.ndarray, step: float | None, quantity: str
+    unread: Unread, indices: np.ndarray, times: np.ndarray, step: float | None, quantity: str
 ) -> Field:
     if quantity not in _WET:
         raise InputError(f"quantity is {quantity!r}; choose one of {', '.join(_WET)}.")
-    kept = unique_frames(times, lambda i: series.read({"time": indices[[i]]}, step))
+    kept = unique_frames(times, lambda i: unread.read({"time": indices[[i]]}, step))
     keys = {"time": indices[kept]}
-    values, attrs = series.read(keys, step), {}
-    if series.unit and series.unit.is_dbz != (quantity == "dbz"):
-        a, b = zr_of(series.variable.attrs)
-        values = (dbz_to_rate if series.unit.is_dbz else rate_to_dbz)(values, a, b)
+    values, attrs = unread.read(keys, step), {}
+    if unread.unit and unread.unit.is_dbz != (quantity == "dbz"):
+        a, b = zr_of(unread.variable.attrs)
+        values = (dbz_to_rate if unread.unit.is_dbz else rate_to_dbz)(values, a, b)
         attrs = {"zr_a": a, "zr_b": b}
-    elif series.unit and (series.unit.is_dbz or "zr_a" in series.variable.attrs):
-        attrs = dict(zip(("zr_a", "zr_b"), zr_of(series.variable.attrs), strict=True))
+    elif unread.unit and (unread.unit.is_dbz or "zr_a" in unread.variable.attrs):
+        attrs = dict(zip(("zr_a", "zr_b"), zr_of(unread.variable.attrs), strict=True))
     return Field(
         values=values,
-        dims=series.axes.roles,
+        dims=unread.axes.roles,
         times=times[kept],
         step=step,
-        grid=series.grid,
-        levels=series.levels,
-        members=series.members,
-        rho_hv=series.read_rho_hv(keys),
+        grid=unread.grid,
+        levels=unread.levels,
+        members=unread.members,
+        rho_hv=unread.read_rho_hv(keys),
         attrs=attrs,
-        reference_time=series.reference_time,
+        reference_time=unread.reference_time,
     )
-
-
-def _check_feed(values: np.ndarray, times: np.ndarray, least: int, wet: float) -> dict[str, str]:
-    """Refuses frames that cannot start a forecast, and flags those that weaken it."""
-    peaks = np.fmax.reduce(values.reshape(len(values), -1), axis=1)
-    usable = np.flatnonzero(~np.isnan(peaks))
-    missing = ", ".join(map(iso, times[np.isnan(peaks)]))
-    if np.isnan(peaks[-1]):
-        raise InputError(
-            f"The latest frame, {iso(times[-1])}, has no observed pixel (all NaN). "
-            "Wait for the next one, or start from an earlier time."
-        )
-    if len(usable) < least:
-        raise InputError(
-            f"A forecast needs at least {least} recent frames, but got {len(usable)}"
-            + (f" (missing: {missing})" if missing else "")
-            + f". Give more frames up to {iso(times[-1])}."
-        )
-    flags = {}
-    if missing:
-        flags["missing_times"] = missing
-        logger.warning("Frames are missing at %s; forecasting from the others.", missing)
-    repeated = [
-        iso(times[later])
-        for earlier, later in itertools.pairwise(usable)
-        if peaks[earlier] == peaks[later] > wet
-        and np.array_equal(values[earlier], values[later], equal_nan=True)
-    ]
-    if repeated:
-        flags["stale"] = f"identical to the frame before: {', '.join(repeated)}"
-        logger.warning("The feed looks stale (frozen); %s.", flags["stale"])
-    return flags

@@ -26,6 +26,7 @@ from precip_common.fields.limits import check_load, check_map
 from precip_common.fields.units import MAX_DBZ, NO_ECHO
 
 EFFECTIVE_RADIUS = 4 / 3 * 6_371_000.0
+_EARTH = pyproj.Geod(ellps="WGS84")
 _BEAM = np.tan(np.radians(1.0))
 _MAX_RANGE = 500_000.0  # metres; no weather radar sees farther
 _TO_LINEAR = np.float32(np.log(10) / 10)
@@ -35,6 +36,10 @@ class Site(NamedTuple):
     latitude: float
     longitude: float
     altitude: float  # of the antenna, in metres above sea level
+
+    def distance(self, other: "Site") -> float:
+        """Metres along the ground."""
+        return _EARTH.inv(self.longitude, self.latitude, other.longitude, other.latitude)[2]
 
 
 @dataclass(frozen=True)
@@ -211,7 +216,7 @@ def _horizontal(
     to_degrees = pyproj.Transformer.from_crs(grid.crs, grid.crs.geodetic_crs, always_xy=True)
     y, x = (axis.ravel() for axis in np.meshgrid(*grid.projected(), indexing="ij"))
     origin = np.full_like(x, site.longitude), np.full_like(x, site.latitude)
-    azimuth, _, distance = pyproj.Geod(ellps="WGS84").inv(*origin, *to_degrees.transform(x, y))
+    azimuth, _, distance = _EARTH.inv(*origin, *to_degrees.transform(x, y))
     cells = np.flatnonzero(distance <= reach)
     azimuth, distance = azimuth[cells] * rays / 360 - 0.5, np.maximum(distance[cells], 1.0)
     size = max(grid.spacing)

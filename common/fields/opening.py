@@ -5,16 +5,14 @@ from pathlib import Path
 
 import xarray as xr
 
-from precip_common.errors import InputError
 from precip_common.fields.grid import Grid
 from precip_common.fields.limits import check_load
 from precip_common.fields.listing import Source, list_files
-from precip_common.fields.readers import identify, polar
+from precip_common.fields.readers import Reader, identify, polar
 from precip_common.fields.readers.base import Options, naming
 from precip_common.fields.readers.unstated import complete
-from precip_common.fields.series import Series
 from precip_common.fields.stack import Part, stack, version_of
-from precip_common.fields.units import parse_units
+from precip_common.fields.unread import Unread
 
 
 def open_rain(
@@ -52,31 +50,30 @@ def open_rain(
     Raises:
         InputError: naming the file, here or when a damaged part of it is first read.
     """
-    options = Options(
-        units or None, time_step or None, pixel_size or None, variable or None, levels, radius, grid
-    )
-    if units and not native:
-        parse_units(units)
-    if zr is not None and len(zr) != 2:
-        raise InputError(f"zr is the pair (a, b) of Z = a R^b, such as (200, 1.6), not {zr}.")
-
-    def part(path: Path, array: xr.DataArray, version: tuple[int, int] | None) -> Part:
-        if zr is not None:
-            array.attrs["zr_a"], array.attrs["zr_b"] = zr
-        series = Series.of(array, native=native)
-        check_load(list((series.sizes | {"time": 1, "member": 1}).values()))
-        return Part(path, series, version)
-
-    parts, versions = [], {}
+    options = Options(units, time_step, pixel_size, zr, variable, native, levels, radius, grid)
+    parts: list[Part] = []
     scans: list[polar.Scan] = []
     for path in list_files(source):
         with naming(path):
-            versions[path], reader = version_of(path), identify(path)
-            if isinstance(reader, str):
+            if isinstance(reader := identify(path), str):
                 scans.append(polar.describe(path, reader, scans))
             else:
-                array = complete(reader(path, options), path, options)
-                parts.append(part(path, array, versions[path]))
-    if scans:
-        parts += [part(path, array, versions[path]) for path, array in polar.read(scans, options)]
-    return stack(parts, 60 * time_step if time_step else None)
+                parts.append(gridded_part(path, reader, options))
+    for files, volume in polar.read(scans, options) if scans else ():
+        parts.append(part_of(files[0], volume, options, version_of(files[0])))
+    return stack(parts, options.seconds)
+
+
+def gridded_part(path: Path, reader: Reader, options: Options) -> Part:
+    version = version_of(path)  # before the header is read, so that a change after it shows
+    return part_of(path, complete(reader(path, options), path, options), options, version)
+
+
+def part_of(
+    path: Path, array: xr.DataArray, options: Options, version: tuple[int, int] | None
+) -> Part:
+    if options.zr is not None:
+        array.attrs["zr_a"], array.attrs["zr_b"] = options.zr
+    unread = Unread.of(array, native=options.native)
+    check_load(list((unread.sizes | {"time": 1, "member": 1}).values()))
+    return Part(path, unread, version)

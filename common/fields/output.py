@@ -160,4 +160,4 @@ def _write(dataset: xr.Dataset, path: Path, unlimited: tuple[str, ...] = ()) -> 
     # Built in memory: once one of its own writes has failed, HDF5 crashes the process on exit.
     content = io.BytesIO()
     dataset.to_netcdf(content, engine="h5netcdf", encoding=encoding, unlimited_dims=unlimited)
-    path.write_bytes(content.getbuffer())
+    path.write_bytes(content.getvalue())

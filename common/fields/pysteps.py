@@ -11,9 +11,9 @@ from precip_common.errors import InputError
 from precip_common.fields import projection
 from precip_common.fields.field import to_field
 from precip_common.fields.readers.base import centres, placed
-from precip_common.fields.series import Series
 from precip_common.fields.times import snap, to_utc
 from precip_common.fields.units import DBZ, NO_ECHO, RATE, normalise, parse_units, zr_of
+from precip_common.fields.unread import Unread
 
 
 def from_pysteps(
@@ -94,7 +94,7 @@ def to_pysteps(rain: xr.DataArray) -> tuple[np.ndarray, dict[str, Any]]:
 
     A volume gives its column maximum.
     """
-    unit = Series.of(rain).unit
+    unit = Unread.of(rain).unit
     is_dbz = bool(unit and unit.is_dbz)
     field = to_field(rain, quantity="dbz" if is_dbz else "rain")
     values = field.column

@@ -12,13 +12,13 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields.axes import REFERENCE_TIME
-from precip_common.fields.field import FLAGS
+from precip_common.fields.feed import FLAGS
 from precip_common.fields.grid import Grid
 from precip_common.fields.lazy import Keys, on_demand
 from precip_common.fields.readers.base import naming
-from precip_common.fields.series import Series
 from precip_common.fields.times import snap, unique_frames
 from precip_common.fields.units import DBZ, RATE, rate_scale, zr_of
+from precip_common.fields.unread import Unread
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Part:
     """One file's frames. The file is open only during a read, so a feed may replace it."""
 
     path: Path
-    series: Series
+    unread: Unread
     version: tuple[int, int] | None
 
     def read(self, keys: Keys, step: float | None, rho_hv: bool = False) -> np.ndarray | None:
         with naming(self.path):
             if self.version != version_of(self.path):
                 raise InputError("It has changed since it was opened. Open it again.")
-            return self.series.read_rho_hv(keys) if rho_hv else self.series.read(keys, step)
+            return self.unread.read_rho_hv(keys) if rho_hv else self.unread.read(keys, step)
 
 
 def version_of(path: Path) -> tuple[int, int] | None:
@@ -53,7 +53,7 @@ class _Stack:
 
     def read(self, keys: Keys, rho_hv: bool = False) -> np.ndarray:
         """A selection in the directions of the first part."""
-        first = self.parts[0].series
+        first = self.parts[0].unread
         sizes, flipped = first.sizes | {"time": len(self.owners)}, first.grid.layout.flipped
         indices = {role: np.arange(n)[keys.get(role, slice(None))] for role, n in sizes.items()}
         values = np.empty([len(index) for index in indices.values()], np.float32)
@@ -74,17 +74,16 @@ class _Stack:
 
 def stack(parts: Sequence[Part], stated_step: float | None) -> xr.DataArray:
     """The parts' frames in order of time, each time once, as ([member,] time, [z,] y, x)."""
-    first = parts[0].series
+    first = parts[0].unread
     for part in parts[1:]:
         _check_alike(parts[0], part)
-    times, step, _ = snap(np.concatenate([part.series.times for part in parts]))
+    times, step, _ = snap(np.concatenate([part.unread.times for part in parts]))
     period = stated_step or step
     for part in parts:
-        unit = part.series.unit
-        if unit and unit.is_accumulation and part.series.periods is None:
+        if part.unread.unit and part.unread.needs_step:
             with naming(part.path):
-                rate_scale(unit, period)
-    counts = [len(part.series.times) for part in parts]
+                rate_scale(part.unread.unit, period)
+    counts = [len(part.unread.times) for part in parts]
     owners = np.repeat(np.arange(len(parts)), counts)
     everything = _Stack(parts, owners, np.concatenate([np.arange(n) for n in counts]), period)
     kept = unique_frames(
@@ -99,33 +98,33 @@ def stack(parts: Sequence[Part], stated_step: float | None) -> xr.DataArray:
     frame = _frame(first, times[kept])
     attrs = _attrs(first, step or stated_step) | frame.attrs
     coords = frame.coords
-    if any(part.series.rho_hv is not None for part in parts):
+    if any(part.unread.rho_hv is not None for part in parts):
         read = functools.partial(frames.read, rho_hv=True)
         coords["rho_hv"] = on_demand(sizes, read, {"units": "1"}, cache=True)
-    references = {part.series.reference_time for part in parts}
+    references = {part.unread.reference_time for part in parts}
     if len(references) == 1 and first.reference_time is not None:
         coords[REFERENCE_TIME] = ((), first.reference_time, {"standard_name": REFERENCE_TIME})
     name = "reflectivity" if attrs.get("units") == DBZ else "precip_rate"
     return xr.DataArray(on_demand(sizes, frames.read, attrs, cache=True), coords, name=name)
 
 
-def _frame(series: Series, times: np.ndarray) -> xr.DataArray:
+def _frame(unread: Unread, times: np.ndarray) -> xr.DataArray:
     """The coordinates under their standard names, around values that take no memory."""
-    axes = {"member": series.members, "time": times, "z": series.levels}
+    axes = {"member": unread.members, "time": times, "z": unread.levels}
     leading = {role: values for role, values in axes.items() if values is not None}
-    shape = (*map(len, leading.values()), *series.grid.shape)
-    grid = series.grid.plain(keep_directions=True)
+    shape = (*map(len, leading.values()), *unread.grid.shape)
+    grid = unread.grid.plain(keep_directions=True)
     return grid.label(np.broadcast_to(np.float32(0), shape), leading)
 
 
-def _attrs(series: Series, step: float | None) -> dict[Any, Any]:
-    source = series.variable.attrs
+def _attrs(unread: Unread, step: float | None) -> dict[Any, Any]:
+    source = unread.variable.attrs
     attrs = {key: source[key] for key in ("units", "format", *FLAGS) if key in source}
-    if series.unit:
+    if unread.unit:
         attrs["source_units"] = str(source.get("units", source.get("unit")))
         attrs["units"], attrs["standard_name"] = (
             (DBZ, "equivalent_reflectivity_factor")
-            if series.unit.is_dbz
+            if unread.unit.is_dbz
             else (RATE, "lwe_precipitation_rate")
         )
     if "zr_a" in source or "zr_b" in source:
@@ -140,7 +139,7 @@ def describe_grid(grid: Grid) -> str:
 
 
 def _check_alike(first: Part, other: Part) -> None:
-    one, two = first.series, other.series
+    one, two = first.unread, other.unread
     with naming(other.path):
         same_grid = one.grid.matches(two.grid)
     if not same_grid:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from precip_common.errors import InputError
 
+SLACK = np.timedelta64(30, "s")  # between two stamps for the same frame
 _SECOND = np.timedelta64(1_000_000_000, "ns")
 _SAME = 20.0  # seconds; stamps this close are one time
 _NEAR = 25.0  # seconds from a whole minute, for stamps with no regular step to go by

@@ -1,5 +1,8 @@
 """Where arrays live: the mesh, the sharding policy, the precision and the other hosts."""
 
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -45,6 +48,29 @@ def state_shardings(state: Any, mesh: Mesh, fsdp: bool) -> Any:
         return NamedSharding(mesh, PartitionSpec(*[None] * longest, AXIS))
 
     return jax.tree.map(place, state)
+
+
+def prediction_devices() -> list[Any]:
+    return jax.local_devices()
+
+
+def on_devices(function: Callable[..., Any], shared: Any, jobs: Iterable[Any]) -> Iterator[Any]:
+    """`function(shared, job)` as NumPy for each job in order, with this host's devices in turn.
+
+    Every job runs the same program alone, so its result does not depend on the others or on the
+    number of devices. Only one job more than there are devices is in memory at a time.
+    """
+    devices = prediction_devices()
+    copies: dict[Any, Any] = {}
+    running: collections.deque[Any] = collections.deque()
+    for job, device in zip(jobs, itertools.cycle(devices)):
+        if device not in copies:
+            copies[device] = jax.device_put(shared, device)
+        running.append(function(copies[device], jax.device_put(job, device)))
+        if len(running) > len(devices):
+            yield jax.device_get(running.popleft())
+    while running:
+        yield jax.device_get(running.popleft())
 
 
 def use_compilation_cache() -> None:

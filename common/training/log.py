@@ -12,8 +12,7 @@ from tensorboardX.summary import scalar
 from tqdm.auto import tqdm
 
 from precip_common.errors import TrainingError
-from precip_common.training.stage import Stage
-from precip_common.training.step import Terms
+from precip_common.training.stage import Stage, Terms
 
 LOG_EVERY = 10
 

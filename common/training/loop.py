@@ -12,8 +12,8 @@ from precip_common.errors import InputError
 from precip_common.training.checkpoints import Checkpoints, Progress
 from precip_common.training.feed import batches
 from precip_common.training.log import Log
-from precip_common.training.stage import Params
-from precip_common.training.step import State, Steps, Terms
+from precip_common.training.stage import Params, Terms
+from precip_common.training.step import State, Steps
 
 
 def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[str, float]:

@@ -11,13 +11,12 @@ from precip_common.settings import TrainSettings
 
 Params = Any
 Batch = dict[str, jax.Array]
+Terms = dict[str, jax.Array]  # a loss's parts by name
 VALIDATING = -1
 
 
 class Loss(Protocol):
-    def __call__(
-        self, params: Params, batch: Batch, key: jax.Array, step: jax.Array, /
-    ) -> dict[str, jax.Array]:
+    def __call__(self, params: Params, batch: Batch, key: jax.Array, step: jax.Array, /) -> Terms:
         """Terms of shape [batch], with the one to minimise under "loss".
 
         `step` is `VALIDATING` in validation. `batch["weight"]` is 0 for the rows that pad a batch;

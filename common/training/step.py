@@ -8,10 +8,9 @@ import optax
 from jax.sharding import Mesh
 
 from precip_common.training import devices
-from precip_common.training.stage import VALIDATING, Batch, Params, Stage, optimizer
+from precip_common.training.stage import VALIDATING, Batch, Params, Stage, Terms, optimizer
 
 State = dict[str, Any]  # step, params, average, optimizer
-Terms = dict[str, jax.Array]
 
 
 def _key(seed: int) -> jax.Array:

@@ -50,6 +50,15 @@ class Weights:
             "model_checksum": digest.hexdigest()[:16],
         }
 
+    @property
+    def facts(self) -> dict[str, str]:
+        """What a report says of these weights."""
+        real = f"{len(self.record['data']['train'])} file(s) of real radar"
+        return {
+            "Weights": f"{self.source} ({self.identity['model_checksum']})",
+            "Trained on": "synthetic storms" if self.record["synthetic"] else real,
+        }
+
     def check_range(self, spacing: tuple[float, float], step: float | None) -> dict[str, str]:
         """Notes for the output where pixels (m) or the step (s) are outside the trained range."""
         given = [("pixel size", "pixel_size", "m", 1, metres) for metres in spacing]

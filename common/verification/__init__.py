@@ -3,6 +3,6 @@
 `figures` and `report` import matplotlib, so import them by name where they are needed.
 """
 
-from precip_common.verification.scores import Scores
+from precip_common.verification.scores import THRESHOLDS, Scores
 
-__all__ = ["Scores"]
+__all__ = ["THRESHOLDS", "Scores"]

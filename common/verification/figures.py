@@ -18,6 +18,7 @@ from precip_common.files import replacing
 from precip_common.settings import require_choice
 
 DPI = 100
+PANELS = 4  # times in a row of `panels`
 INK, RULE, MISSING = "#1d2733", "#9aa5b1", "#d0d4d9"
 _RAIN = (0.1, 0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
 _LEVELS = {
@@ -60,6 +61,15 @@ def panels(rows: Mapping[str, np.ndarray], titles: Sequence[str], units: str = "
     its last cells empty.
     """
     return _sheet(rows, titles, units)[0]
+
+
+def lead_titles(times: np.ndarray, start: np.datetime64) -> list[str]:
+    return [f"+{minutes:g} min" for minutes in (times - start) / np.timedelta64(1, "m")]
+
+
+def panel_leads(count: int) -> np.ndarray:
+    """Up to `PANELS` evenly spread indices, ending on the last."""
+    return np.unique(np.ceil(np.arange(1, PANELS + 1) * count / PANELS).astype(int)) - 1
 
 
 def png(figure: Figure) -> bytes:

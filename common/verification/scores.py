@@ -12,6 +12,7 @@ from precip_common.verification.continuous import Ensemble, Errors
 from precip_common.verification.frame import Family, Frame, Sums
 from precip_common.verification.spectra import Spectra
 
+THRESHOLDS = (0.5, 2.0, 5.0)  # mm/h: light, moderate and heavy rain
 # Curves rather than scores. They are given pooled over the leads only.
 DIAGRAMS = ("rank_histogram", "reliability", "reliability_count", "spectrum", "observed_spectrum")
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import edgegeo_jax
-from edgegeo_jax import commands, predictor
+from edgegeo_jax import evaluation, predictor
 from edgegeo_jax.grids import coarsen
 from precip_common import open_sample, write_netcdf
 from precip_common.datasets.synthetic import storm
@@ -107,7 +107,7 @@ def test_the_papers_config_trains_exports_and_samples_its_chain(
     short = [f"--config.train.{stage}.steps=3" for stage in ("first", "diffusion")]
     small = ["--config.model.unet.multipliers=(1,)", "--config.model.chain_steps=10"]
     small += ["--config.model.unet.local=True"]  # group norms are slow to compile
-    monkeypatch.setattr(commands, "evaluate", lambda *_: None)  # it has a test of its own
+    monkeypatch.setattr(evaluation, "evaluate", lambda *_: None)  # it has a test of its own
     monkeypatch.setattr(loop, "validate", lambda *_: {"loss": 0.0})
     assert run(*short, *small, "--config.model.terrain_factors=()") == 0
     record = json.loads((tmp_path / "runs/edgegeo-tiny/run.json").read_text())
@@ -124,7 +124,7 @@ def test_the_papers_config_trains_exports_and_samples_its_chain(
 
 
 def test_fine_tuning_starts_from_the_shipped_weights(cli, shipped, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "evaluate", lambda *_: None)
+    monkeypatch.setattr(evaluation, "evaluate", lambda *_: None)
     monkeypatch.setattr(loop, "validate", lambda *_: {"loss": 0.0})  # both only cost compiling
     for day in range(2):
         write_netcdf(storm(day, 2, (48, 48)), tmp_path / f"days/{day}.nc")

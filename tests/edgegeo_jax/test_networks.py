@@ -8,11 +8,11 @@ from scipy import ndimage, special
 
 from edgegeo_jax import edge_module
 from edgegeo_jax.first_stage import CentralDifferenceConv, Estimate
-from edgegeo_jax.model import Guide, Model, Scales
-from edgegeo_jax.settings import TERRAIN_FACTORS, ModelSettings, UNetSettings
+from edgegeo_jax.model import EdgeGeoDiff, Guide, Scales
+from edgegeo_jax.settings import TERRAIN_FACTORS, Denoiser, Model
 from precip_common.diffusion.schedules import signal_and_noise
 
-SMALL = UNetSettings(8, (1, 2), 1, 1, geo_width=4, geo_kernels=(3,))
+SMALL = Denoiser(8, (1, 2), 1, 1, geo_width=4, geo_kernels=(3,))
 
 
 def shapes(init, *args):
@@ -38,7 +38,7 @@ def test_central_difference_convolution_follows_its_definition():
 
 
 def test_the_papers_sizes():
-    bare = Model(ModelSettings(unet=UNetSettings(geo_encoder=False, edge_module=False)))
+    bare = EdgeGeoDiff(Model(unet=Denoiser(geo_encoder=False, edge_module=False)))
     assert count(shapes(bare.init_first)) == 23_728
     assert count(shapes(bare.init_diffusion)) == pytest.approx(103.1e6, abs=0.05e6)
 
@@ -53,8 +53,8 @@ def test_the_papers_sizes():
     ],
 )
 def test_ablations_remove_their_modules(unet, factors, parts, channels):
-    settings = ModelSettings(unet=dataclasses.replace(SMALL, **unet), terrain_factors=factors)
-    params = shapes(Model(settings).init_diffusion)
+    settings = Model(unet=dataclasses.replace(SMALL, **unet), terrain_factors=factors)
+    params = shapes(EdgeGeoDiff(settings).init_diffusion)
     assert set(params["conditioner"]) - {"Conv_0"} == parts
     assert ("edge_1" in params["unet"]) == ("edges" in parts)
     if channels:
@@ -65,7 +65,7 @@ def test_ablations_remove_their_modules(unet, factors, parts, channels):
 def test_edges_and_features_query_each_other(monkeypatch, window):
     own, edges = np.random.default_rng(0).normal(size=(2, 1, 4, 4, 9)).astype("float32")
     monkeypatch.setattr(edge_module, "_query_key_value", lambda *_: own)
-    module = edge_module.EdgeIntegration(UNetSettings(edge_window=window), "float32")
+    module = edge_module.EdgeIntegration(Denoiser(edge_window=window), "float32")
     features = np.ones((1, 4, 4, 3), "float32")
     variables = random_like(shapes(module.init, features, edges))
     result = jax.jit(module.apply)(variables, features, edges)
@@ -87,7 +87,7 @@ def test_direct_diffusion_ignores_the_first_stage_as_a_centre():
         ({"space": "root"}, (3, 1)),
         ({"residual": False}, (0, 2)),
     ]:
-        centre, scale = Model(ModelSettings(**options), Scales(target=2.0)).frame(estimate)
+        centre, scale = EdgeGeoDiff(Model(**options), Scales(target=2.0)).frame(estimate)
         assert (np.mean(centre), np.mean(scale)) == expected
 
 
@@ -103,8 +103,8 @@ def test_samplers_draw_a_known_residual(monkeypatch, prediction, calls, toleranc
         noise = sigma * (z - 0.3 * alpha) / (0.64 * alpha**2 + sigma**2)
         return noise if prediction == "noise" else (noise - sigma * z) / alpha
 
-    monkeypatch.setattr(Model, "output", exact)
-    model, shape = Model(ModelSettings(prediction=prediction), Scales(peak=100)), (1, 64, 64)
+    monkeypatch.setattr(EdgeGeoDiff, "output", exact)
+    model, shape = EdgeGeoDiff(Model(prediction=prediction), Scales(peak=100)), (1, 64, 64)
     noises = np.random.default_rng(0).standard_normal((1501, *shape), "float32")
 
     @jax.jit

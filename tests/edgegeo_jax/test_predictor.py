@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from edgegeo_jax import predictor
 from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen, repeat
-from precip_common import InputError, open_sample, tiling
+from precip_common import InputError, open_sample
 from precip_common.verification import Scores
 
 pytestmark = pytest.mark.usefixtures("one_device")
@@ -89,7 +89,9 @@ def test_a_member_depends_on_the_seed_and_its_number_alone(shipped, rain, monkey
     assert_array_equal(refined(shipped, rain, members=1), three[:1])
     assert_array_equal(refined(shipped, rain[1:]), three[:2, 1:])
     assert abs(refined(shipped, rain, members=1, seed=1) - three[:1]).max() > 1
-    monkeypatch.setattr(tiling, "prediction_devices", lambda: jax.devices()[:2])
+    monkeypatch.setattr(
+        "precip_common.training.devices.prediction_devices", lambda: jax.devices()[:2]
+    )
     assert_array_equal(refined(shipped, rain, members=3), three)
 
 

@@ -4,24 +4,24 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from edgegeo_jax import stages
+from edgegeo_jax.data import Pairs
 from edgegeo_jax.grids import coarsen, repeat
-from edgegeo_jax.model import Model, Scales
-from edgegeo_jax.pairs import Pairs
+from edgegeo_jax.model import EdgeGeoDiff, Scales
 from edgegeo_jax.settings import (
+    Data,
+    Denoiser,
+    First,
     FirstLoss,
-    FirstSettings,
-    ModelSettings,
-    PairSettings,
+    Model,
     Settings,
-    Training,
-    UNetSettings,
+    Train,
 )
 from precip_common import InputError, layers, write_netcdf
 from precip_common.datasets.synthetic import storm
 from precip_common.settings import TrainSettings
 
-BICUBIC = FirstSettings("bicubic")
-UNET = UNetSettings(4, (1, 1), 1, 0, patch=2, local=True, geo_width=2, geo_kernels=())
+BICUBIC = First("bicubic")
+UNET = Denoiser(4, (1, 1), 1, 0, patch=2, local=True, geo_width=2, geo_kernels=())
 
 
 @pytest.fixture(scope="module")
@@ -53,18 +53,18 @@ def files(tmp_path_factory):
 
 
 def pairs_of(files, **options):
-    return Pairs(PairSettings(str(files / "fine"), size=16, **options))
+    return Pairs(Data(str(files / "fine"), size=16, **options))
 
 
 def test_the_first_stage_on_many_devices(check_stage, examples):
-    model, loss = ModelSettings(FirstSettings("conserving", (4,))), FirstLoss(1, 1, 1, 1, 1, 1)
-    settings = Settings(model=model, train=Training(first_loss=loss))
+    model, loss = Model(First("conserving", (4,))), FirstLoss(1, 1, 1, 1, 1, 1)
+    settings = Settings(model=model, train=Train(first_loss=loss))
     check_stage(stages.first_stage(settings, Scales(peak=10), examples, examples))
 
 
 def test_the_diffusion_stage_on_many_devices(check_stage, examples, monkeypatch):
     monkeypatch.setattr(layers, "depthwise_by_slices", layers.depthwise_by_planes)  # as on a GPU
-    model = ModelSettings(BICUBIC, UNET)
+    model = Model(BICUBIC, UNET)
     check_stage(stages.diffusion_stage(Settings(model=model), Scales(10), {}, examples, examples))
 
 
@@ -72,8 +72,8 @@ def test_remat_recomputes_blocks_and_keeps_the_weights(examples):
     batch = {name: value[None] for name, value in examples[0].items()}
     key, params = jax.random.key(0), None
     for remat in (False, True):
-        train = Training(diffusion=TrainSettings(remat=remat))
-        settings = Settings(model=ModelSettings(BICUBIC, UNET), train=train)
+        train = Train(diffusion=TrainSettings(remat=remat))
+        settings = Settings(model=Model(BICUBIC, UNET), train=train)
         stage = stages.diffusion_stage(settings, Scales(), {}, examples, examples)
         params = params or jax.eval_shape(stage.init, key)
         program = jax.make_jaxpr(stage.loss)(params, batch, key, 0)
@@ -81,7 +81,7 @@ def test_remat_recomputes_blocks_and_keeps_the_weights(examples):
 
 
 def test_the_residual_is_standardised_over_observed_pixels(examples):
-    model = Model(ModelSettings(BICUBIC))
+    model = EdgeGeoDiff(Model(BICUBIC))
     coarse, fine = (np.array([row[name] for row in examples]) for name in ("coarse", "fine"))
     residual = fine - np.asarray(jax.jit(model.estimate)({}, coarse).mean)
     scales = stages.measure_scales(model, {}, examples)
@@ -90,7 +90,7 @@ def test_the_residual_is_standardised_over_observed_pixels(examples):
 
 
 def test_missing_truth_counts_in_no_loss(examples):
-    settings = Settings(model=ModelSettings(BICUBIC))
+    settings = Settings(model=Model(BICUBIC))
     stage = stages.first_stage(settings, Scales(), examples, examples)
     batch = {"coarse": examples[0]["coarse"][None], "fine": np.full((1, 16, 16), np.nan)}
     assert jax.jit(stage.loss)({}, batch, None, 0)["loss"] == 0

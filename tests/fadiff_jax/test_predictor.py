@@ -12,8 +12,7 @@ from fadiff_jax.predictor import Nowcaster
 from fadiff_jax.summary import summarise
 from precip_common import InputError, open_sample
 from precip_common.datasets.synthetic import storm
-from precip_common.fields import rate_to_dbz
-from precip_common.forecasting import north_up
+from precip_common.fields import north_up, rate_to_dbz
 from precip_common.verification import Scores
 
 DIMS = ("member", "time", "y", "x")

@@ -20,7 +20,8 @@ from precip_common.fields import projection
 from precip_common.fields.grid import Grid
 from precip_common.fields.lazy import Keys, on_demand, select
 from precip_common.fields.limits import MAX_UNPACKED, check_map
-from precip_common.fields.series import PERIOD
+from precip_common.fields.units import parse_units
+from precip_common.fields.unread import PERIOD
 
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}
 
@@ -32,7 +33,9 @@ class Options:
     units: str | None = None
     time_step: float | None = None
     pixel_size: float | None = None
+    zr: Sequence[float] | None = None
     variable: str | None = None
+    native: bool = False
     levels: Sequence[float] | None = None
     radius: float | None = None
     grid: Grid | None = None
@@ -40,12 +43,29 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("time_step", "pixel_size", "radius"):
             value = getattr(self, name)
-            if value is not None and not 0 < value < np.inf:
+            if value and not 0 < value < np.inf:
                 raise InputError(f"{name} must be a positive number, not {value}.")
+        if self.units and not self.native:
+            parse_units(self.units)
+        if self.zr is not None and len(self.zr) != 2:
+            raise InputError(
+                f"zr is the pair (a, b) of Z = a R^b, such as (200, 1.6), not {self.zr}."
+            )
+
+    @property
+    def seconds(self) -> float | None:
+        return 60 * self.time_step if self.time_step else None
 
 
 class FileError(InputError):
     """An error whose message names its file."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
 
 
 @contextlib.contextmanager
@@ -56,12 +76,13 @@ def naming(path: Path) -> Iterator[None]:
     except (FileError, MemoryError):
         raise
     except InputError as error:
-        raise FileError(f"{path}: {error}") from error
+        raise FileError(path, str(error)) from error
     except Exception as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise FileError(
-            f"{path} cannot be read; it may be truncated, damaged or not radar data ({reason}). "
-            "Replace it or leave it out."
+            path,
+            f"It cannot be read; it may be truncated, damaged or not radar data ({reason}). "
+            "Replace it or leave it out.",
         ) from error
 
 

@@ -14,13 +14,13 @@ import xarray as xr
 from precip_common.errors import InputError
 from precip_common.fields import projection
 from precip_common.fields.axes import REFERENCE_TIME, role_of
-from precip_common.fields.field import FLAGS
+from precip_common.fields.feed import FLAGS
 from precip_common.fields.lazy import Keys, on_demand
 from precip_common.fields.limits import MAX_LENGTH, check_map
 from precip_common.fields.readers.base import Options, head, seekable
-from precip_common.fields.series import PERIOD
 from precip_common.fields.times import seconds, to_utc
 from precip_common.fields.units import parse_units
+from precip_common.fields.unread import PERIOD
 
 RAIN_NAMES = (
     *("precip_rate", "precip_intensity", "precip_accum", "precipitation", "precipitation_rate"),

@@ -132,6 +132,16 @@ def _sweep(sweep: xr.Dataset, format: str) -> Sweep | None:
     return Sweep(elevation, sweep["azimuth"].values, float(ranges[0]), gate, values)
 
 
+def networks(scans: Sequence[Scan], options: Options) -> list[list[Scan]]:
+    """The scans in groups of radars whose grids would touch, directly or through others."""
+    groups: list[set[Site]] = []
+    for site in {scan.site for scan in scans}:
+        reach = 2 * (options.radius or RADIUS)
+        near = [group for group in groups if min(map(site.distance, group)) <= reach]
+        groups = [group for group in groups if group not in near] + [{site}.union(*near)]
+    return [[scan for scan in scans if scan.site in group] for group in sorted(groups, key=min)]
+
+
 def gather(scans: Sequence[Scan]) -> dict[np.datetime64, list[Scan]]:
     """The files of each cycle, under its time: the first ray of the radar that scans most often.
 
@@ -191,11 +201,13 @@ class _Cycles:
         return select(values, keys)
 
 
-def read(scans: Sequence[Scan], options: Options) -> Iterator[tuple[Path, xr.DataArray]]:
-    """For each cycle, one of its files and its reflectivity (z, y, x), all on one grid."""
+def read(
+    scans: Sequence[Scan], options: Options
+) -> Iterator[tuple[tuple[Path, ...], xr.DataArray]]:
+    """For each cycle, its files and its reflectivity (z, y, x), all on one grid."""
     with_echo = [scan for scan in scans if "dbz" in scan.moments]
     if not with_echo:
-        raise FileError(f"{scans[0].path} holds no reflectivity. Give that file with it.")
+        raise FileError(scans[0].path, "It holds no reflectivity. Give that file with it.")
     cycles = {
         time: [scan for scan in files if scan.moments]
         for time, files in gather(scans).items()
@@ -220,4 +232,4 @@ def read(scans: Sequence[Scan], options: Options) -> Iterator[tuple[Path, xr.Dat
             coords["rho_hv"] = on_demand(sizes, functools.partial(reader.read, "rho_hv", index))
         attrs = {"units": DBZ, "format": f"polar {files[0].format}, {len(sites)} radar(s)"}
         values = on_demand(sizes, functools.partial(reader.read, "dbz", index), attrs)
-        yield files[0].path, xr.DataArray(values, coords)
+        yield tuple(scan.path for scan in files), xr.DataArray(values, coords)

@@ -19,7 +19,7 @@ PERIOD = "accumulation_period"  # a coordinate along time, in seconds
 
 
 @dataclass(frozen=True)
-class Series:
+class Unread:
     """`read` gives ([member,] time, [z,] y, x) with z ascending, north first and west first."""
 
     variable: xr.Variable
@@ -34,7 +34,7 @@ class Series:
     reference_time: np.datetime64 | None
 
     @classmethod
-    def of(cls, array: xr.DataArray, *, native: bool = False) -> "Series":
+    def of(cls, array: xr.DataArray, *, native: bool = False) -> "Unread":
         if not isinstance(array, xr.DataArray):
             raise InputError(
                 f"Rain must be an xarray.DataArray, not {type(array).__name__}. "
@@ -69,6 +69,11 @@ class Series:
     def sizes(self) -> dict[str, int]:
         sizes = self.variable.sizes
         return {role: sizes.get(self.axes.dims.get(role), 1) for role in self.axes.roles}
+
+    @property
+    def needs_step(self) -> bool:
+        """Whether it is an accumulation that states no period."""
+        return bool(self.unit and self.unit.is_accumulation and self.periods is None)
 
     def read(self, keys: Mapping[str, Any], step: float | None) -> np.ndarray:
         """A selection in mm/h or dBZ. `step` serves accumulations that state no period."""

@@ -1,6 +1,4 @@
-"""What the command line's modes do. Prediction does not wait for the training data's imports."""
-
-from typing import TYPE_CHECKING
+"""`--mode=predict`: the fine rain's file and its picture."""
 
 import numpy as np
 import xarray as xr
@@ -8,61 +6,23 @@ import xarray as xr
 from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen, repeat
 from edgegeo_jax.predictor import Downscaler
-from edgegeo_jax.settings import FACTOR, Settings
-from precip_common import open_rain, tiling
-from precip_common.cli import Request
-from precip_common.fields import to_field, write_members, write_netcdf
-from precip_common.forecasting import north_up, panel_leads, split_request
+from edgegeo_jax.settings import FACTOR
+from precip_common import open_rain
+from precip_common.fields import north_up, to_field, write_members, write_netcdf
+from precip_common.request import Request
 from precip_common.training.weights import Weights
 from precip_common.verification import Scores, figures
-from precip_common.verification.report import score_table, write_report
-
-if TYPE_CHECKING:
-    from precip_common.training.run import Run
-
-
-def train(settings: Settings, run: "Run") -> None:
-    from edgegeo_jax import stages
-
-    stages.train(settings, run)
-
-
-def evaluate(weights: Weights, request: Request) -> None:
-    from edgegeo_jax import evaluation
-
-    downscaler = Downscaler(weights)
-    sampler = downscaler.settings.sampler
-    members = sampler.members if request.members is None else request.members
-    tiling.require_count("members", members, 0)
-    tiling.require_count("seed", request.seed, 0)
-    cases, source = evaluation.find_cases(downscaler.settings, request)
-    results = evaluation.score(downscaler, cases, members, request.seed)
-    panels = figures.panels({"": np.array([*results.panels.values()])}, list(results.panels))
-    report = write_report(
-        request.output,
-        title=f"Downscaling: {weights.identity['model']}",
-        facts={
-            "Data": source,
-            "Weights": f"{weights.source} ({weights.identity['model_checksum']})",
-            "Sampler": f"{members} member(s) of "
-            f"{sampler.calls or downscaler.settings.model.chain_steps} calls each",
-            "PSNR and SSIM": f"for a range of {downscaler.settings.evaluation.data_range:g} mm/h",
-        },
-        scores=results.scores,
-        figures={"The wettest field, with the model's first member": panels},
-        tables=results.tables,
-    )
-    print(f"Scores on {source}\n{score_table(results.scores)}\nWrote {report}")
+from precip_common.verification.report import score_table
 
 
 def predict(weights: Weights, request: Request) -> None:
     """Refines `--input`, or the coarsened sample, which is then scored against the sample."""
     downscaler = Downscaler(weights)
-    rain, truth = split_request(request, 0)[0], None
+    rain, truth = request.split(0)[0], None
     if request.at:
         rain = rain.isel(time=[-1])
     if not request.input:
-        rain, truth = _coarsened(rain.isel(time=panel_leads(rain.sizes["time"])))
+        rain, truth = _coarsened(rain.isel(time=figures.panel_leads(rain.sizes["time"])))
     parts = downscaler.stream(rain, request.terrain, request.members, request.seed)
     # One part is held at a time. With no members there is just one.
     if "member" in rain.dims or request.members != 0:
@@ -71,7 +31,7 @@ def predict(weights: Weights, request: Request) -> None:
         write_netcdf(next(parts), request.output)
 
     fine, picture = open_rain(request.output), request.output.with_suffix(".png")
-    shown = panel_leads(fine.sizes["time"])
+    shown = figures.panel_leads(fine.sizes["time"])
     rows = {} if truth is None else {"observed": truth[shown]}
     for name, array in (("given", rain), ("refined", fine)):
         first = array.isel(member=0, missing_dims="ignore")
@@ -96,7 +56,6 @@ def _coarsened(rain: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
 def _scores(
     downscaler: Downscaler, coarse: np.ndarray, fine: np.ndarray, truth: np.ndarray
 ) -> dict[str, Scores]:
-
     thresholds, scores = downscaler.settings.evaluation.thresholds, dict[str, Scores]()
     members = fine.reshape(-1, *truth.shape)
     for index, observed in enumerate(truth):

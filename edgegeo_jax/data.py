@@ -12,9 +12,10 @@ import xarray as xr
 
 from edgegeo_jax.elevation import Elevation
 from edgegeo_jax.grids import coarsen, fill_missing, repeat
-from edgegeo_jax.settings import FACTOR, PairSettings
-from precip_common.datasets.archive import Archive, open_archive, wettest
-from precip_common.datasets.series import Placement, Series
+from edgegeo_jax.settings import FACTOR, Data
+from precip_common import maps
+from precip_common.datasets.archive import Archive, open_archive
+from precip_common.datasets.series import Placement, Series, wettest
 from precip_common.datasets.synthetic import storm
 from precip_common.errors import InputError
 from precip_common.fields import Grid, list_files, to_field
@@ -48,10 +49,10 @@ class Pair:
         height, width = (side // FACTOR for side in field.grid.shape)
         if min(height, width) < 2:
             raise InputError(f"{field.grid.shape} pixels are too few to coarsen {FACTOR} times.")
-        fine = column_maximum(field.values[0], 2)[: FACTOR * height, : FACTOR * width]
+        fine = field.column[0, : FACTOR * height, : FACTOR * width]
         coarse = coarsen(fine) if coarse is None else coarse
         cells = xr.DataArray(coarse, {"y": range(height), "x": range(width)}, ("y", "x"))
-        cells = wettest(cells, size // FACTOR) if size else cells
+        cells = wettest(cells, size // FACTOR)
         window = tuple(
             slice(FACTOR * int(cells[dim][0]), FACTOR * (int(cells[dim][-1]) + 1)) for dim in "yx"
         )
@@ -64,15 +65,10 @@ class Pair:
         )
 
 
-def column_maximum(values: np.ndarray, axes: int) -> np.ndarray:
-    """`values` with `axes` axes: a volume, which has one more before y, gives its maximum."""
-    return values if values.ndim == axes else np.fmax.reduce(values, axis=-3)
-
-
 class Pairs:
     """The archive of `data.path`, with the user's coarse files and terrain where they are given."""
 
-    def __init__(self, data: PairSettings) -> None:
+    def __init__(self, data: Data) -> None:
         self.data = data
         side = data.size + 32
         self.archive = open_archive(data, 1, synthetic=lambda day: storm(day, 4, (side, side)))
@@ -112,7 +108,7 @@ class Pairs:
             zoom = 2 if augment and rng.uniform() < data.halved_share else 1
             placement = windows[zoom][index]
             assert placement is not None
-            coarse, fine, elevation = (coarsen(part, zoom) for part in self._read(placement))
+            coarse, fine, elevation = (maps.coarsen(part, zoom) for part in self._read(placement))
             gain = data.intensity_range ** rng.uniform(-1, 1) if augment else 1.0
             if augment and rng.uniform() < data.terrain_dropout:
                 elevation = np.full_like(fine, np.nan)
@@ -130,9 +126,7 @@ class Pairs:
         for rain in self.archive.cases("test", 1, count):
             key, coarse = Grid.of(rain).key, None
             if self._coarse:
-                coarse = column_maximum(
-                    self._coarse[key, _minute(to_field(rain).times[0])].read()[0], 2
-                )
+                coarse = self._coarse[key, _minute(to_field(rain).times[0])].composite()[0]
             yield Pair.of(rain, size, self._maps.get(key), coarse)
 
     def _read(self, placement: Placement) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -142,12 +136,10 @@ class Pairs:
                 n // FACTOR for n in (placement.row, placement.column, placement.size)
             )
             placement = dataclasses.replace(placement, row=FACTOR * row, column=FACTOR * column)
-        fine = column_maximum(placement.read()[0], 2)
+        fine = placement.composite()[0]
         if self._coarse:
             own = self._coarse[series.grid.key, _minute(series.times[0])]
-            coarse = column_maximum(
-                Placement(own, row, column, size, placement.symmetry).read()[0], 2
-            )
+            coarse = Placement(own, row, column, size, placement.symmetry).composite()[0]
         else:
             coarse = coarsen(fine)
         terrain = self._maps.get(series.grid.key)
