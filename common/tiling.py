@@ -61,6 +61,8 @@ def _spans(length: int, size: int, overlap: int, align: int) -> list[tuple[slice
 
 
 def pad_to(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> np.ndarray:
-    """Extends [..., y, x] to the south and the east."""
+    """Extends [..., y, x] to the south and the east. One that is large enough is not copied."""
     extra = [(0, want - have) for want, have in zip(shape, array.shape[-2:], strict=True)]
+    if not any(after for _, after in extra):
+        return array
     return np.pad(array, [(0, 0)] * (array.ndim - 2) + extra, constant_values=value)

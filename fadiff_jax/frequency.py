@@ -14,8 +14,9 @@ KNOTS = 8  # the spatial gate's values along an axis, from the mean to the Nyqui
 @functools.cache
 def dct_matrix(size: int) -> np.ndarray:
     """[frequency, position] of the orthonormal DCT-II. Its transpose is its inverse."""
-    with jax.ensure_compile_time_eval():
-        return np.asarray(jax.jit(lambda: fft.dct(jnp.eye(size), norm="ortho", axis=0))())
+    # Compiled ahead of time, so that it runs at once even while a network is being traced.
+    build = jax.jit(lambda: fft.dct(jnp.eye(size), norm="ortho", axis=0)).lower().compile()
+    return np.asarray(build())
 
 
 def dct3(x: jax.Array, *, inverse: bool = False) -> jax.Array:

@@ -103,7 +103,7 @@ def _changes(cells: jax.Array, known: jax.Array, flow: jax.Array) -> list[jax.Ar
     Each is a weighted mean over the earlier frames that exist, so a missing frame is just absent.
     """
     ages = np.arange(1, len(cells), dtype="float32")[:, None, None]
-    points = advection.departures(flow, len(ages))
+    points = advection.trajectories(flow, advection.pixel_points(flow.shape[1:]), len(ages))
     earlier, seen = jax.vmap(advection.warp_masked)(
         jnp.where(known > 0.5, cells, jnp.nan)[-2::-1], points
     )

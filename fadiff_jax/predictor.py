@@ -15,7 +15,7 @@ from fadiff_jax import guidance
 from fadiff_jax.first_guess import NOISE_FIELDS, PAIRS, noise_fields
 from fadiff_jax.model import FADiff, Params
 from fadiff_jax.scaling import Scaling
-from fadiff_jax.settings import CHANNELS, FACTOR, Settings
+from fadiff_jax.settings import CHANNELS, FACTOR, Sampler, Settings
 from precip_common import tiling
 from precip_common.diffusion.noise import member_noise
 from precip_common.errors import InputError
@@ -47,12 +47,8 @@ class Nowcaster:
         value_range = weights.record["value_range"]
         scaling = Scaling(value_range and tuple(value_range))
         self.model = FADiff(self.settings.model, scaling, weights.constants["latent_scale"])
-        self.dry = value_range[0] if value_range else 0.0
         stages = weights.params
         self.params = stages["autoencoder"] | stages["denoiser"] | stages.get("calibration", {})
-        self._prepare = jax.jit(self.model.prepare)
-        self._condition, self._sample = jax.jit(self._condition_tile), jax.jit(self._sample_tile)
-        self._noise = jax.jit(noise_fields)
 
     def predict(
         self, rain: xr.DataArray, steps: int = 12, members: int = MEMBERS, seed: int = 0
@@ -119,7 +115,7 @@ class Nowcaster:
             yield frames[:steps, :height, :width]
 
     def _start(self, history: np.ndarray, flow: jax.Array) -> Start:
-        prepared = jax.device_get(self._prepare(history, flow))
+        prepared = jax.device_get(_prepare(self.model, history, flow))
         sampler, align = self.settings.sampler, self.settings.model.multiple // FACTOR
         shape = history.shape[1] // FACTOR, history.shape[2] // FACTOR
         size, overlap = (
@@ -138,7 +134,7 @@ class Nowcaster:
             if wet:
                 tiles.append(tile)
                 parts.append(part)
-        conditions = list(on_devices(self._condition, self.params, parts))
+        conditions = list(on_devices(functools.partial(_condition, self.model), self.params, parts))
         return Start(tiles, conditions, prepared.get("shift"), shape)
 
     def _run(
@@ -150,7 +146,7 @@ class Nowcaster:
         @functools.lru_cache(PAIRS)
         def fields(pair: int) -> np.ndarray:
             white = member_noise(seed, 2 * pair, (leads, *start.shape, NOISE_FIELDS), lead)
-            return np.asarray(self._noise(white, start.shift))
+            return np.asarray(_noise_fields(white, start.shift))
 
         def noise_of(member: int) -> list[np.ndarray]:
             """Its own noise and, around a first guess, that of the other pairs in its group."""
@@ -166,43 +162,48 @@ class Nowcaster:
                 for tile, condition in zip(start.tiles, start.conditions, strict=True):
                     yield condition, [part[None, :, tile.rows, tile.columns] for part in noise]
 
-        results = on_devices(self._sample, self.params, jobs())
+        sample = functools.partial(_sample, self.model, self.settings.sampler)
+        results = on_devices(sample, self.params, jobs())
         for _ in members:
             total = np.zeros((leads, *unknown.shape), "float32")
             for tile, excess in zip(
                 start.tiles, itertools.islice(results, len(start.tiles)), strict=True
             ):
                 tile.add(total, excess, FACTOR)
-            total += np.where(unknown, np.float32("nan"), np.float32(self.dry))
+            total += np.where(unknown, np.float32("nan"), np.float32(self.model.scaling.lowest))
             yield total
-
-    def _condition_tile(self, params: Params, prepared: dict[str, jax.Array]) -> Any:
-        given = self.model.condition(params, jax.tree.map(lambda x: x[None], prepared))
-        needed = {name: x for name, x in given.items() if name in ("past", "observed", "detail")}
-        return needed, self.model.guess(params, given)
-
-    def _sample_tile(self, params: Params, job: Any) -> jax.Array:
-        """The excess over the dry value, which blends with the zeros of tiles left out."""
-        (given, guess), (noise, *others) = job
-        noise = guess.noise(noise, jnp.stack(others)) if guess else noise
-        scaled = self.model.sample(params, given, guess, noise, self.settings.sampler)[0]
-        excess = self.model.scaling.expand(scaled) - self.dry
-        return excess * (excess >= TRACE)
 
     def reconstruct(self, frames: np.ndarray) -> np.ndarray:
         """[time, y, x] through the autoencoder alone: the most that a latent forecast can keep."""
         height, width = frames.shape[1:]
         shape = tuple(tiling.round_up(n, FACTOR) for n in (height, width))
         coder = self.weights.params["autoencoder"]
-        decoded = on_devices(self._round_trip, coder, tiling.pad_to(frames, shape))
+        round_trip = functools.partial(_round_trip, self.model)
+        decoded = on_devices(round_trip, coder, tiling.pad_to(frames, shape))
         return np.array(list(decoded))[:, :height, :width]
 
-    @functools.cached_property
-    def _round_trip(self) -> Any:
-        model = self.model
 
-        def run(params: Params, frame: jax.Array) -> jax.Array:
-            encoded = model.encode(params, model.scaling.compress(frame))[0]
-            return model.scaling.expand(model.decode(params, encoded))
+_prepare, _noise_fields = jax.jit(FADiff.prepare, static_argnums=0), jax.jit(noise_fields)
 
-        return jax.jit(run)
+
+@functools.partial(jax.jit, static_argnums=0)
+def _condition(model: FADiff, params: Params, prepared: dict[str, jax.Array]) -> Any:
+    given = model.condition(params, jax.tree.map(lambda x: x[None], prepared))
+    needed = {name: x for name, x in given.items() if name in ("past", "observed", "detail")}
+    return needed, model.guess(params, given)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sample(model: FADiff, sampler: Sampler, params: Params, job: Any) -> jax.Array:
+    """The excess over the dry value, which blends with the zeros of tiles left out."""
+    (given, guess), (noise, *others) = job
+    noise = guess.noise(noise, jnp.stack(others)) if guess else noise
+    scaled = model.sample(params, given, guess, noise, sampler)[0]
+    excess = model.scaling.expand(scaled) - model.scaling.lowest
+    return excess * (excess >= TRACE)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _round_trip(model: FADiff, params: Params, frame: jax.Array) -> jax.Array:
+    encoded = model.encode(params, model.scaling.compress(frame))[0]
+    return model.scaling.expand(model.decode(params, encoded))

@@ -19,7 +19,13 @@ class Scaling:
     value_range: tuple[float, float] | None = None
 
     @property
+    def lowest(self) -> float:
+        """The quantity where it is dry."""
+        return self.value_range[0] if self.value_range else 0.0
+
+    @property
     def dry(self) -> float:
+        """The same, compressed."""
         return -1.0 if self.value_range else 0.0
 
     def compress(self, values: jax.Array) -> jax.Array:

@@ -21,21 +21,22 @@ def batches(
     """Examples `start` to `stop` as batches [part, example, ...]; each host reads only its rows.
 
     A batch is padded until it divides among the parts and the devices. Padding repeats a real
-    example, so that it is harmless in any loss, and has a "weight" of 0.
+    example, so that it is harmless in any loss, and has a "weight" of 0. Threads read the next few
+    batches, and send them to the devices, while a step runs.
     """
     padded = round_up(settings.batch, settings.accumulate * mesh.size)
     slots = np.arange(padded).reshape(settings.accumulate, jax.process_count(), -1)
     slots = slots[:, jax.process_index()]
 
-    def read(first: int) -> dict[str, np.ndarray]:
+    def read(first: int) -> Batch:
         count = min(settings.batch, stop - first)
         rows = [examples[first + int(slot) % count] for slot in slots.flat]
         batch = {
             name: np.stack([row[name] for row in rows]).reshape(*slots.shape, *np.shape(value))
             for name, value in rows[0].items()
         }
-        return batch | {"weight": (slots < count).astype("float32")}
+        batch["weight"] = (slots < count).astype("float32")
+        return jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
 
     dataset = grain.MapDataset.range(start, stop, settings.batch).map(read)
-    for batch in dataset.to_iter_dataset(grain.ReadOptions(**READ_OPTIONS)):
-        yield jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
+    yield from dataset.to_iter_dataset(grain.ReadOptions(**READ_OPTIONS))

@@ -32,15 +32,19 @@ def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[st
             state = steps.state(_first_params(steps, warm_start))
             if warm_start is not None:  # the best weights are then never worse than these
                 progress = _checkpoint(steps, state, progress, 0, checkpoints, log)
-        first, waiting, began = progress.step, 0.0, time.perf_counter()
+        first, waiting = progress.step, 0.0
+        began = running = time.perf_counter()
         span = first * settings.batch, settings.steps * settings.batch
         feed = batches(stage.train_data, *span, settings, steps.mesh)
         unread: list[tuple[int, Terms]] = []
         for step in range(first + 1, settings.steps + 1):
             asked = time.perf_counter()
             batch = next(feed)
-            waiting += time.perf_counter() - asked
+            if state["step"].is_ready():  # or else the last step kept the device busy meanwhile
+                waiting += time.perf_counter() - asked
             state, terms = steps.train(state, batch)
+            if step == first + 1:  # compiling would make the share look small
+                waiting, running = 0.0, time.perf_counter()
             unread.append((step, terms))
             due = step % settings.validate_every == 0 or step == settings.steps
             # Terms are read one step late, which keeps the device busy, but all before a save.
@@ -50,12 +54,12 @@ def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[st
                 progress = _checkpoint(steps, state, progress, step, checkpoints, log)
                 if _finished(progress, steps):
                     break
-    seconds = time.perf_counter() - began
+    ended = time.perf_counter()
     return {
         "step": progress.step,
         "best_validation": progress.best,
-        "seconds": seconds,
-        "input_wait_share": waiting / seconds,
+        "seconds": ended - began,
+        "input_wait_share": waiting / (ended - running),
     }
 
 

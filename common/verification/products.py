@@ -24,9 +24,10 @@ def matched_mean(members: np.ndarray) -> np.ndarray:
     for index in np.ndindex(members.shape[1:-2]):
         frame = np.asarray(members[:, *index])
         average = mean(frame)
-        known = ~np.isnan(average)
-        values = np.where(np.isnan(frame), average, frame)[:, known]
-        matched[index][known] = match(average[known], values)
+        # Where every member has the lowest value, so has the result. That spares most sorting.
+        wet = np.fmax.reduce(frame) > np.fmin.reduce(frame, axis=None)
+        matched[index], pattern, values = average, average[wet], frame[:, wet]
+        matched[index][wet] = match(pattern, np.where(np.isnan(values), pattern, values))
     return matched
 
 

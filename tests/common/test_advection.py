@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from precip_common.advection import departures, extrapolate, pixel_points, warp, warp_masked
+from precip_common.advection import extrapolate, pixel_points, trajectories, warp, warp_masked
 
 SHAPE, STEPS = (45, 62), 6
 ROWS, COLUMNS = np.indices(SHAPE, dtype="float32") - np.float32([22, 30])[:, None, None]
@@ -13,6 +13,10 @@ FLOWS = {
     "shear": np.stack([0 * ROWS + 0.3, 0.07 * ROWS + 0.5]),
 }
 FIELD = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 30, SHAPE), 2).astype("float32")
+
+
+def departures(flow, steps):
+    return trajectories(flow, pixel_points(SHAPE), steps)
 
 
 def uniform(down, right):
@@ -37,7 +41,8 @@ def test_rotation_turns_by_the_right_angle():
 
 def test_a_lattice_is_exact_for_shear_up_to_the_last_row_and_column():
     flow = np.stack([0 * ROWS, 0.07 * ROWS + 0.5])
-    np.testing.assert_allclose(departures(flow, STEPS, 4), departures(flow, STEPS), atol=1e-4)
+    lattice, exact = (extrapolate(FIELD, flow, STEPS, stride) for stride in (4, 1))
+    np.testing.assert_allclose(lattice, exact, atol=1e-3)
 
 
 @pytest.mark.parametrize("stride", [1, 4])
@@ -56,13 +61,6 @@ def test_a_sample_that_draws_on_a_gap_is_unknown():
     gaps = np.argwhere(np.isnan(moved[:-1, :-1])).tolist()
     assert gaps == [[9, 19], [9, 20], [10, 19], [10, 20]]
     assert np.nanmax(np.abs(moved)) <= np.abs(FIELD).max()
-
-
-def test_leads_one_by_one_equal_leads_together(monkeypatch):
-    together = extrapolate(FIELD, FLOWS["rotation"], STEPS, 4)
-    monkeypatch.setattr("precip_common.advection.SAMPLES_AT_ONCE", 1)
-    apart = jax.jit(lambda: extrapolate.__wrapped__(FIELD, FLOWS["rotation"], STEPS, 4))()
-    np.testing.assert_allclose(apart, together, atol=1e-3)
 
 
 def test_the_gradient_beside_gaps_is_that_of_finite_differences():

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import fadiff_jax
+from fadiff_jax import predictor
 from fadiff_jax.predictor import Nowcaster
 from fadiff_jax.summary import summarise
 from precip_common import InputError, open_sample
@@ -169,17 +170,16 @@ def test_unusable_input_is_refused(model, rain, change, options, words):
         model.predict(change(rain), **options)
 
 
-def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model):
+def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, monkeypatch):
     rain = storm(2, 8, (33, 2000), wind=(5, 0), cover=0.8)
     rain[..., 900:] = 0
     record = copy.deepcopy(model.weights.record)
     record["config"]["sampler"]["tile"] = 2000
     untiled = Nowcaster(dataclasses.replace(model.weights, record=record))
-    untiled._prepare = model._prepare  # compiled once
     whole = values(untiled, rain, members=1)
-    counted, calls = copy.copy(model), []
-    counted._sample = lambda *args: calls.append(1) or model._sample(*args)
-    tiled = values(counted, rain, members=1)
+    calls, sample = [], predictor._sample
+    monkeypatch.setattr(predictor, "_sample", lambda *args: calls.append(1) or sample(*args))
+    tiled = values(model, rain, members=1)
     assert len(calls) == 3  # of 4
     assert np.abs(tiled - whole).mean((0, 1, 2)).max() < 0.1 * whole[..., :900].mean()
     assert not tiled[..., 1200:].any()
