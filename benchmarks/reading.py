@@ -2,8 +2,10 @@
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -15,14 +17,13 @@ from precip_common.fields import (
     recent,
     write_netcdf,
 )
-from precip_common.fields.gridding import Gridder, Site, Sweep, beam_position, grid_around
+from precip_common.fields.gridding import Site, Sweep, beam_position
 
 # The scan strategy of the Czech radar at Brdy: elevations, and gates of 500 m on 360 rays.
 ELEVATIONS = (0.1, 0.5, 0.9, 1.3, 1.7, 2.2, 3.2, 4.5, 6.3, 8.7, 13.7, 21.6)
 GATES = (520,) * 7 + (360,) * 2 + (240,) * 3
 SITE = Site(49.66, 13.82, 916.0)
 AZIMUTHS, RANGES = np.arange(360) + 0.5, 250 + 500 * np.arange(520.0)
-LEVELS = np.arange(500.0, 8001, 500)
 
 
 def _forecast(rain: xr.DataArray) -> xr.Dataset:
@@ -36,15 +37,15 @@ def _labels() -> Call:
     return lambda: _forecast(rain)
 
 
-def _read() -> Call:
+def _read(side: int) -> Call:
     folder = tempfile.TemporaryDirectory()
-    for index, frame in enumerate(storm(900, 900, 12)):
+    for index, frame in enumerate(storm(side, side, 12)):
         write_netcdf(frame, Path(folder.name, f"{index}.nc"))
     return lambda: recent(open_rain(folder.name), 8)
 
 
-def _write() -> Call:
-    folder, dataset = tempfile.TemporaryDirectory(), _forecast(storm(900, 900, 8))
+def _write(side: int) -> Call:
+    folder, dataset = tempfile.TemporaryDirectory(), _forecast(storm(side, side, 8))
     return lambda: write_netcdf(dataset, Path(folder.name, "forecast.nc"))
 
 
@@ -60,13 +61,24 @@ def _sweeps() -> list[Sweep]:
 
 
 def _grid() -> Call:
-    gridder = Gridder(grid_around([SITE], 128_000, 1000), LEVELS + SITE.altitude)
-    volumes = [(SITE, _sweeps())]
-    return lambda: gridder.grid(volumes, "dbz")
+    """From the file: opening, decoding and gridding."""
+    folder = tempfile.TemporaryDirectory()
+    with h5py.File(Path(folder.name, "volume.h5"), "w") as file:
+        file.create_group("what").attrs.update(object="PVOL", date="20240601", time="120000")
+        file.create_group("where").attrs.update(zip(("lat", "lon", "height"), SITE, strict=True))
+        for number, sweep in enumerate(_sweeps(), 1):
+            codes = (2 * sweep.moments["dbz"] + 64).clip(0, 254).astype("uint8")
+            group = file.create_group(f"dataset{number}")
+            group.create_dataset("data1/data", data=codes, compression="gzip")
+            geometry = {"elangle": sweep.elevation, "nbins": codes.shape[1], "rscale": 500.0}
+            coding = {"quantity": "DBZH", "gain": 0.5, "offset": -32, "nodata": 255, "undetect": 0}
+            group.create_group("where").attrs.update(geometry)
+            group.create_group("data1/what").attrs.update(coding)
+    return lambda: open_rain(folder.name, radius=128_000).values
 
 
 def _grid_with_pyart() -> Call:
-    """The same gates, weights and cells."""
+    """The same gates, weights and cells, already in memory."""
     import pyart
 
     radar = pyart.testing.make_empty_ppi_radar(len(RANGES), len(AZIMUTHS), len(ELEVATIONS))
@@ -83,6 +95,7 @@ def _grid_with_pyart() -> Call:
 
 def cases() -> Iterator[Case]:
     yield Case("check and label 8x320x320", _labels)
-    yield Case("open 12 NetCDF files, read 8x900x900", _read)
-    yield Case("write 8x900x900", _write)
-    yield Case("grid a polar volume to 16x256x256", _grid, _grid_with_pyart, "Py-ART")
+    for side in (900, 2850):
+        yield Case(f"open 12 NetCDF files, read 8x{side}x{side}", partial(_read, side))
+        yield Case(f"write 8x{side}x{side}", partial(_write, side))
+    yield Case("read an ODIM polar volume to 16x256x256", _grid, _grid_with_pyart, "Py-ART")

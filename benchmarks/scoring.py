@@ -64,8 +64,8 @@ def peer(height: int, width: int, members: int) -> Call:
 def cases() -> Iterator[Case]:
     for size in ((320, 320, 1), (320, 320, 8), (1012, 1012, 8)):
         yield Case(
-            "scores, {}x{}, {} x 12 leads".format(*size),
+            "{}x{}, {} member(s), 12 leads".format(*size),
             functools.partial(ours, *size),
             functools.partial(peer, *size),
-            "pysteps' verification",
+            "pysteps",
         )

@@ -1,18 +1,22 @@
-"""What a benchmark is, and the rain that benchmarks run on."""
+"""What a benchmark is, how it is timed, and the rain that it runs on."""
 
+import resource
+import statistics
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from precip_common import open_sample
 
-if TYPE_CHECKING:
-    from precip_common.training.stage import Stage
-
-Call = Callable[[], object]
+Call = Callable[[], Any]
+ENOUGH = 4.0  # seconds of warm calls, after which no more are started
+SLOW = 15.0  # seconds of a peer's first call, in which its start-up is lost
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,40 @@ class Case:
     prepare: Callable[[], Call]
     peer: Callable[[], Call] | None = None
     peer_name: str = ""
-    gpu_only: bool = False
+    note: Callable[[Any, float], str] | None = None  # from a warm call's result and seconds
+
+
+def timed(call: Call) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return time.perf_counter() - start, result
+
+
+def warm(call: Call) -> tuple[float, Any]:
+    """The median seconds of up to seven calls, and the last one's result."""
+    times: list[float] = []
+    while len(times) < 7 and sum(times) < ENOUGH:
+        result = None  # or two results would count in the memory
+        seconds, result = timed(call)
+        times.append(seconds)
+    return statistics.median(times), result
+
+
+def measure(case: Case) -> list[str]:
+    """The cells of a row: cold, warm, memory, and the peer or the note."""
+    call = case.prepare()
+    cold = timed(call)[0]
+    seconds, result = warm(call)
+    usage = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    memory = max(u.ru_maxrss for u in usage) * (1 if sys.platform == "darwin" else 1024) / 1e9
+    remarks = [case.note(result, seconds)] if case.note else []
+    del call, result
+    if case.peer:
+        peer = case.peer()
+        first = timed(peer)[0]
+        theirs = first if first > SLOW else warm(peer)[0]
+        remarks.insert(0, f"{case.peer_name} {theirs:.3g} s: **{theirs / seconds:.2g}x**")
+    return [f"{cold:.3g}", f"{seconds:.3g}", f"{memory:.1f}", "; ".join(remarks)]
 
 
 def storm(height: int, width: int, frames: int) -> xr.DataArray:
@@ -40,21 +77,3 @@ def storm(height: int, width: int, frames: int) -> xr.DataArray:
         "x": ("x", 1000.0 * np.arange(width), {"units": "m"}),
     }
     return xr.DataArray(values, coords, ("time", "y", "x"), "precip_rate", {"units": "mm h-1"})
-
-
-def training_step(stage: "Stage") -> Call:
-    """One update of `stage` on every device, on a batch that is already there."""
-    from precip_common.training.devices import make_mesh
-    from precip_common.training.feed import batches
-    from precip_common.training.step import Steps
-
-    steps = Steps(stage, make_mesh())
-    batch = next(batches(stage.train_data, 0, stage.settings.batch, stage.settings, steps.mesh))
-    state = steps.state(steps.init())
-
-    def step() -> object:
-        nonlocal state
-        state, terms = steps.train(state, batch)
-        return state, terms
-
-    return step

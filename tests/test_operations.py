@@ -16,6 +16,7 @@ import motion3d_jax
 from precip_common import InputError, open_rain, open_sample, write_netcdf
 
 CYCLES = 288
+WINDOW = np.s_[:, :] if os.environ.get("PRECIP_TEST_WHOLE_GRID") else np.s_[72:88, 138:154]
 DRY, FROZEN = range(40, 52), range(80, 84)
 ABSENT, TRUNCATED, BLANK = (120, 121, 200), (140, 250), (170,)
 
@@ -23,15 +24,15 @@ ABSENT, TRUNCATED, BLANK = (120, 121, 200), (140, 250), (170,)
 def day():
     """A day of RADKLIM where there is real data; otherwise the RADKLIM sample, over and over."""
     if data := os.environ.get("PRECIP_TEST_DATA"):
-        return open_rain(Path(data, "radar/train/radklim_20180516.nc"))[:, 80:96, 96:112].load()
-    sample = open_sample()[:, 72:88, 138:154].load()
+        return open_rain(Path(data, "radar/train/radklim_20180516.nc"))[:, *WINDOW].load()
+    sample = open_sample()[:, *WINDOW].load()
     times = sample.time.values[0] + np.arange(CYCLES) * np.timedelta64(5, "m")
     return sample[np.arange(CYCLES) % len(sample)].assign_coords(time=times)
 
 
 def test_a_day_of_cycles_needs_no_recompilation_and_no_more_memory(tmp_path):
     rain = day()
-    rain[:8] = open_sample()[8:16, 72:88, 138:154].values  # a wet start compiles everything
+    rain[:8] = open_sample()[8:16, *WINDOW].values  # a wet start compiles everything
     rain[DRY], rain[list(BLANK)], rain[FROZEN] = 0, np.nan, rain.values[7]
     motion, nowcast, downscale = motion3d_jax.load(), fadiff_jax.load(), edgegeo_jax.load()
     frames, compiled, refused, memory = collections.deque(maxlen=8), set(), {}, {}
@@ -50,15 +51,15 @@ def test_a_day_of_cycles_needs_no_recompilation_and_no_more_memory(tmp_path):
             frames.append(open_rain(path).load())
             past = xr.concat(frames, "time")
             forecasts = [motion.predict(past, 4), nowcast.predict(past, members=1)]
-            forecasts.append(downscale.predict(forecasts[1]["precip_rate"][:, :1]))
+            write_netcdf(forecasts[1], tmp_path / "nowcast.nc")
+            forecasts.append(downscale.predict(open_rain(tmp_path / "nowcast.nc")[:, :1]))
         except InputError as error:
             refused[cycle] = str(error)
             continue
-        write_netcdf(forecasts[1], tmp_path / "nowcast.nc")
         for forecast in forecasts:
             assert forecast["forecast_reference_time"] == rain.time[cycle].values
             assert np.nanmax(forecast["precip_rate"]) <= (0 if cycle in DRY else 2000)
-            assert "stale" in forecast.attrs or cycle not in FROZEN[1:] or forecast is forecasts[2]
+            assert "stale" in forecast.attrs or cycle not in FROZEN[1:]
         gaps = any(cycle - 8 < fault < cycle for fault in ABSENT + TRUNCATED + BLANK)
         assert ("missing_times" in forecasts[1].attrs) == gaps
         if cycle in (100, CYCLES - 1):

@@ -1,9 +1,8 @@
-import jax
 import numpy as np
 import pytest
 
 import edgegeo_jax
-from precip_common import open_sample, tiling
+from precip_common import open_sample
 from precip_common.fields import Grid
 
 START = np.datetime64("2020-06-01T12:00", "ns")
@@ -12,13 +11,6 @@ START = np.datetime64("2020-06-01T12:00", "ns")
 @pytest.fixture(scope="session")
 def shipped():
     return edgegeo_jax.load()
-
-
-@pytest.fixture
-def one_device(monkeypatch):
-    """Each device compiles its own program, so tests that are not about devices use one."""
-    first = jax.local_devices()[:1]
-    monkeypatch.setattr(tiling.jax, "local_devices", lambda: first)
 
 
 @pytest.fixture(scope="session")

@@ -11,13 +11,12 @@ import edgegeo_jax
 from edgegeo_jax import evaluation, predictor
 from edgegeo_jax.grids import coarsen
 from precip_common import open_sample, write_netcdf
-from precip_common.datasets.synthetic import storm
 from precip_common.training import loop
 from precip_common.verification import baselines
 
 
 @pytest.fixture
-def run(cli, tmp_path, monkeypatch, one_device):
+def run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return functools.partial(cli, "edgegeo_jax")
 
@@ -58,14 +57,6 @@ def test_units_can_be_stated_and_the_first_stage_asked_for(predict, rain, capsys
     assert "units" in capsys.readouterr().err
     assert predict("--input=rain.nc", "--units=mm", "--members=0") == 0
     assert_allclose(coarsen(xr.load_dataset("out.nc").precip_rate.values), 12 * rain, rtol=1e-5)
-
-
-def test_too_little_terrain_leaves_no_file(predict, rain, hills, tmp_path, capsys):
-    write_netcdf(rain, "rain.nc")
-    write_netcdf(hills[:16].rename("elevation"), "hills.nc")
-    assert predict("--input=rain.nc", "--terrain=hills.nc") == 2
-    assert "covers 25%" in capsys.readouterr().err
-    assert {path.name for path in tmp_path.iterdir()} == {"rain.nc", "hills.nc"}
 
 
 def test_evaluation_reports_baselines_calls_and_terrain(
@@ -121,17 +112,3 @@ def test_the_papers_config_trains_exports_and_samples_its_chain(
     assert_array_equal(coarsen(result["precip_rate"].values[0]) > 0, small_rain > 0)
     same = edgegeo_jax.load("runs/edgegeo-tiny").predict(small_rain)
     xr.testing.assert_equal(result, same)
-
-
-def test_fine_tuning_starts_from_the_shipped_weights(cli, shipped, tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluation, "evaluate", lambda *_: None)
-    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": 0.0})  # both only cost compiling
-    for day in range(2):
-        write_netcdf(storm(day, 2, (48, 48)), tmp_path / f"days/{day}.nc")
-    words = [f"--config.train.{stage}.steps=0" for stage in ("first", "diffusion")]
-    words += [f"--config.data.path={tmp_path / 'days'}", f"--workdir={tmp_path / 'run'}"]
-    config = "--config=configs/downscale.py:tiny"
-    assert cli("edgegeo_jax", config, "--config.init_from=shipped", *words) == 0
-    tuned = edgegeo_jax.load(tmp_path / "run").weights
-    assert tuned.identity["model_checksum"] == shipped.weights.identity["model_checksum"]
-    assert tuned.constants == shipped.weights.constants

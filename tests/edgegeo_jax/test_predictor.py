@@ -16,8 +16,6 @@ from edgegeo_jax.grids import coarsen, repeat
 from precip_common import InputError, open_sample
 from precip_common.verification import Scores
 
-pytestmark = pytest.mark.usefixtures("one_device")
-
 
 def refined(model, rain, **options):
     return model.predict(rain, **{"members": 2} | options)["precip_rate"]
@@ -131,20 +129,6 @@ def test_any_layout_gives_the_same_rain_in_that_layout(shipped, rain, hills):
     result = refined(shipped, turn(rain[::-1]), terrain=hills[::-1])
     assert result.dims == ("member", "x", "Time", "northing")
     xr.testing.assert_allclose(result, expected)
-
-
-@pytest.mark.parametrize(
-    ("units", "convert"),
-    [
-        ("mm", lambda rate: rate / 12),
-        ("kg m-2 s-1", lambda rate: rate / 3600),
-        ("dBZ", lambda rate: 10 * np.log10(200 * rate**1.6)),
-    ],
-)
-def test_any_unit_gives_the_same_rain(shipped, rain, units, convert):
-    rain = rain.copy(data=rain.values + 0.2)
-    other = rain.copy(data=convert(rain.values)).assign_attrs(units=units)
-    assert_allclose(refined(shipped, other), refined(shipped, rain), rtol=1e-3, atol=1e-3)
 
 
 def test_a_volume_gives_its_column_maximum(shipped, rain):

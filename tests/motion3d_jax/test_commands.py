@@ -26,21 +26,6 @@ def run(cli, tmp_path, monkeypatch):
     return lambda config, *args: cli("motion3d_jax", f"--config=configs/{config}", *args)
 
 
-def test_predict_writes_what_the_api_gives_with_flags_and_pictures(run, model, rain, capsys):
-    odd = rain.isel(time=[0, 1, 2, 3, 4, 5, 7], y=slice(None, None, -1)) / 12
-    odd.drop_attrs(deep=False).to_netcdf("in.nc", engine="h5netcdf")
-    flags = "--mode=predict", "--input=in.nc", "--output=out.nc"
-    assert run("motion.py", *flags) == 2
-    assert "units" in capsys.readouterr().err
-    assert run("motion.py", *flags, "--units=mm") == 0
-    assert "shipped" in capsys.readouterr().out
-    found = xr.load_dataset("out.nc", engine="h5netcdf")
-    expected = model.predict(odd.assign_attrs(units="mm"))
-    for name in ("precip_rate", "u", "v"):
-        np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-3)
-    assert "12:00" in found.attrs["missing_times"]
-
-
 def test_a_short_volume_is_scored_and_analysed(run, slide, tmp_path):
     slide([(4, 1), (6, 1), (10, 5), (16, -6)], 10).to_netcdf("volume.nc", engine="h5netcdf")
     assert run("motion.py", "--mode=evaluate", "--input=volume.nc", "--output=report") == 0

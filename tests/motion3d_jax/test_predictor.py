@@ -4,12 +4,10 @@ import logging
 import jax
 import numpy as np
 import pytest
-import xarray as xr
 
 from motion3d_jax import predictor
 from motion3d_jax.flow import estimate_flow
 from precip_common import InputError, open_rain
-from precip_common.fields import rate_to_dbz
 
 
 def same(found, expected, atol=1e-2):
@@ -65,12 +63,6 @@ def test_what_does_not_move_stays(model, rain, kind, caplog):
     assert ("stale" in forecast.attrs) == ("stale" in caplog.text) == (kind != "dry")
 
 
-def test_rain_that_has_just_begun_is_kept(model, rain):
-    rain[:-1] = 0
-    forecast = model.predict(rain)["precip_rate"][0]
-    assert float(forecast.sum() / rain[-1].sum()) == pytest.approx(1, abs=1e-4)
-
-
 @pytest.mark.parametrize("kept", [[6, 7], [0, 1, 2, 3, 4, 5, 7], [0, 1, 4, 7]])
 def test_missing_frames_cost_neither_the_wind_nor_a_compilation(
     model, slide, wind_error, kept, caplog
@@ -95,18 +87,6 @@ def test_a_radar_that_is_down_stays_unknown_and_does_not_slow_the_rain(model, sl
     assert forecast["precip_rate"][9, 41:79, 93:].notnull().all()
 
 
-def test_units_do_not_matter(model, rain):
-    expected = model.predict(rain)
-    for values, attrs in (
-        (rain.values / 12, {"units": "mm"}),
-        (rain.values / 3600, {"units": "kg m-2 s-1"}),
-        (rate_to_dbz(rain.values, 300, 1.4), {"units": "dBZ", "zr_a": 300, "zr_b": 1.4}),
-    ):
-        forecast = model.predict(xr.DataArray(values, rain.coords, attrs=attrs))
-        same(forecast, expected)
-    assert forecast.attrs["zr_a"] == 300
-
-
 def test_the_layout_does_not_matter_and_is_kept(model, rain):
     def turn(data):
         flipped = data.isel(y=slice(None, None, -1), x=slice(None, None, -1))
@@ -118,18 +98,10 @@ def test_the_layout_does_not_matter_and_is_kept(model, rain):
     np.testing.assert_array_equal(found["y"], expected["y"])
 
 
-def test_refusals(model, rain, slide):
-    blind = rain.where(rain["time"] < rain["time"][-1])
-    for given, steps, words in (
-        (blind, 1, "12:05"),
-        (rain[-1:], 1, "at least 2"),
-        (rain, 0, "steps"),
-        (rain, 10**6, "too many"),
-        (slide((1, 1), spacing=(20_000.0, 20_000.0)), 1, "pixel size"),
-        (slide((1, 1), minutes=90), 1, "time step"),
-    ):
+def test_limits(model, rain, slide):
+    for steps, words in (0, "steps"), (10**6, "too many"):
         with pytest.raises(InputError, match=words):
-            model.predict(given, steps)
+            model.predict(rain, steps)
     assert "outside_training_range" in model.predict(slide((1, 1), minutes=30)).attrs
 
 

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import xarray as xr
 
 from precip_common import InputError, write_netcdf
+from precip_common.datasets import store
 from precip_common.datasets.archive import open_archive
 from precip_common.datasets.synthetic import storm
 from precip_common.settings import DataSettings
@@ -91,6 +94,26 @@ def test_a_changed_file_is_read_again_and_conflicts_are_refused(tmp_path):
     write(tmp_path, "two", storm(0, 8, (16, 16)))
     with pytest.raises(InputError, match=r"one\.nc and .*two\.nc"):
         archive(tmp_path)
+
+
+def test_a_file_of_one_accumulation_takes_its_period_from_the_others(tmp_path):
+    rain = storm(0, 8, (16, 16), minutes=10)
+    for index in range(8):
+        write(tmp_path, index, (rain[[index]] / 6).assign_attrs(units="mm"))
+    (series,) = archive(tmp_path).splits["train"]
+    np.testing.assert_allclose(series.read(), rain[:4], rtol=1e-3, atol=1e-6)
+
+
+def test_an_archive_is_read_in_parts_and_never_held_whole(tmp_path, monkeypatch):
+    rain = storm(0, 100, (256, 256))
+    write(tmp_path, "long", rain)
+    monkeypatch.setattr(store, "VALUES_AT_ONCE", 2**18)
+    tracemalloc.start()
+    placements = archive(tmp_path).placements("train", 4, 32)
+    windows = [placements[n].read() for n in range(20)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rain.nbytes / 4 and np.any(windows)
 
 
 def test_too_little_data_is_refused_with_the_cure(folder):

@@ -8,8 +8,10 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from precip_common import InputError
+from precip_common.datasets.archive import open_archive
 from precip_common.fields import gridding, open_rain, to_field, write_netcdf
 from precip_common.fields.readers import identify, polar
+from precip_common.settings import DataSettings
 
 NOON = np.datetime64("2024-06-01T12:00")
 ELEVATIONS = (0.5, 2.0, 4.0, 7.0)
@@ -137,6 +139,26 @@ def test_several_radars_of_which_each_is_down_once(write_volume, tmp_path):
     for longitude, expected in (10, [40, 40, np.nan, 40]), (11, [40, np.nan, 40, 40]):
         x, y = proj(*pyproj.Geod(ellps="WGS84").fwd(longitude, 50, 45, 20_000)[:2])
         assert_allclose(volume.sel(x=x, y=y, z=1000, method="nearest"), expected, atol=1e-3)
+
+
+def test_training_reads_the_mosaic_that_prediction_does(write_volume, tmp_path):
+    near = [
+        write_volume(f"{moment}-{longitude}-{seconds}", seconds, longitude, moments=(moment,))
+        for longitude, times in ((10.0, (0, 300, 600, 900)), (11.0, (20, 620, 920)))
+        for seconds in times
+        for moment in ("DBZH", "RHOHV")
+    ]
+    for seconds in 0, 300:
+        write_volume(f"far-{seconds}", seconds, longitude=20.0)
+    cut = write_volume("cut", 1200)
+    cut.write_bytes(cut.read_bytes()[:-5000])
+    archive = open_archive(DataSettings(str(tmp_path), radius=45_000, zr=(316, 1.5)), 2)
+    assert list(archive.unreadable) == [cut]
+    mosaic, lone = sorted(archive.splits["train"], key=lambda series: -series.grid.shape[1])
+    assert lone.grid.shape == (90, 90)
+    assert mosaic.files == sorted(str(path) for path in near if int(path.name.split("-")[2]) < 600)
+    expected = to_field(open_rain(near, radius=45_000, zr=(316, 1.5)))
+    assert_allclose(mosaic.read(), expected.values[:2], rtol=1e-3, atol=1e-6)
 
 
 def test_cfradial_through_xradar_equals_odim(write_volume, tmp_path):
