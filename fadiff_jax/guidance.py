@@ -18,6 +18,9 @@ SCALES = (1, 2, 4, 8, 16)  # the first features are the latest frame, blurred by
 ACTIVITY = len(SCALES)  # the index of the feature that says how much rain is near
 FEATURES = 30
 REACH = 4  # standard deviations at which a Gaussian is cut, so that far from rain all is zero
+# Rain is hardly ever rougher than these. A speck of clutter or a line of interference is, and
+# the networks would answer it with hundreds of mm/h.
+ROUGHEST, SHARPEST = 2.5, 0.8
 
 
 def blur(maps: jax.Array, weights: jax.Array, sigma: float) -> jax.Array:
@@ -43,6 +46,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
     nearby = enlarge(blur(cells[-1], known[-1], 1)[..., None], method="linear")[..., 0]
     latest = jnp.where(jnp.isnan(history[-1]), nearby, history[-1])
     detail = latest - enlarge(coarsen(latest, 2)[..., None], 2)[..., 0]
+    detail = jnp.clip(detail, -SHARPEST, SHARPEST)
     moving = jnp.stack(
         [*_levels(latest, detail, cells[-1], known[-1]), *_changes(cells, known, flow)]
     )
@@ -92,7 +96,7 @@ def _levels(
         jnp.stack(strength).mean(0),
         *strength[:2],
         *(blur(wet, known, sigma) for sigma in (1.5, 6)),
-        *(texture * np.array([8, 6, 4], "float32")[:, None, None]),
+        *jnp.minimum(texture * np.array([8, 6, 4], "float32")[:, None, None], ROUGHEST),
         *(blur(known, jnp.ones_like(known), sigma) for sigma in (2, 6)),
     ]
 
