@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import psutil
+import pytest
 import xarray as xr
 
 import edgegeo_jax
@@ -30,6 +31,7 @@ def day():
     return sample[np.arange(CYCLES) % len(sample)].assign_coords(time=times)
 
 
+@pytest.mark.slow
 def test_a_day_of_cycles_needs_no_recompilation_and_no_more_memory(tmp_path):
     rain = day()
     rain[:8] = open_sample()[8:16, *WINDOW].values  # a wet start compiles everything

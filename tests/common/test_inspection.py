@@ -20,7 +20,7 @@ def folder(tmp_path):
         if day == 1:
             minutes[4:] += 10
             values[1], values[7] = np.nan, values[6]
-        times = np.datetime64(f"2024-06-0{day}T12:00") + minutes
+        times = np.datetime64(f"2024-06-0{day}T12:00") + minutes.astype("timedelta64[m]")
         rain = Grid.local((8, 12), 500).label(values, {"time": times}, {"units": "mm/5min"})
         write_netcdf(rain, tmp_path / "radar" / f"{day}.nc")
     return tmp_path / "radar"

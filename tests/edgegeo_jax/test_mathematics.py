@@ -10,6 +10,7 @@ from scipy import ndimage
 from edgegeo_jax import analysis, grids, losses
 from edgegeo_jax.settings import TERRAIN_FACTORS
 from edgegeo_jax.terrain import terrain_channels, terrain_factors
+from precip_common.maps import coarsen
 
 ERROR = np.random.default_rng(0).normal(size=(2, 16, 16)).astype("float32")
 ROW, COLUMN = np.mgrid[:24, :24].astype("float32")
@@ -48,7 +49,7 @@ def test_fourier_losses_follow_numpys_transform():
 
 
 def test_haar_loss_weighs_differences_of_block_means():
-    means = [np.kron(grids.coarsen(ERROR, 2**j), np.ones((2**j, 2**j))) for j in range(5)]
+    means = [np.kron(coarsen(ERROR, 2**j), np.ones((2**j, 2**j))) for j in range(5)]
     expected = sum(4**j * ((means[j - 1] - means[j]) ** 2).mean((1, 2)) for j in range(1, 5))
     assert_allclose(jax.jit(losses.haar_loss)(ERROR), expected, rtol=1e-5)
 

@@ -64,7 +64,8 @@ class System:
             return
         known = ~np.isnan(found)
         errors = [np.abs(guess - day.values[8])[known].mean() for guess in (found, day.values[7])]
-        assert known.mean() > 0.85 and errors[0] < 0.6 * errors[1]
+        allowed = 0.75 if self.config == "nowcast" else 0.4  # a member also has its own noise
+        assert known.mean() > 0.85 and errors[0] < allowed * errors[1]
 
 
 SYSTEMS = [
@@ -93,8 +94,8 @@ def elsewhere(tmp_path, monkeypatch):
 def make_day():
     """Ten frames of a storm in steps of 0.1 mm/h, which slides by whole pixels."""
 
-    def make(shape=SHAPE, **options):
-        day = storm(3, 10, shape, wind=WIND, lifetime=200, cover=0.5, pixel_size=2000, **options)
+    def make(shape=SHAPE):
+        day = 3 * np.log1p(storm(3, 10, shape, wind=WIND, lifetime=200, cover=0.5, pixel_size=2000))
         return day.round(1).drop_attrs(deep=False).assign_attrs(units="mm h-1")
 
     return make

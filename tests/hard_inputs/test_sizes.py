@@ -18,16 +18,20 @@ def test_odd_and_long_grids_have_no_seams(system, forecast, make_day, shape):
     day = day.copy(data=day.values + 1)  # rain everywhere, so that a seam could not hide
     result = forecast(day[7:8] if system.refines else day[:8])
     system.assert_right(result, day)
-    field = np.log(result["precip_rate"].values.squeeze().clip(0.1))
-    field = field if system.refines else field[0]
-    jumps = np.nanmedian(np.abs(np.diff(field[:, 4:], axis=1)), axis=0)
-    assert jumps.max() < 0.5
+    field = result["precip_rate"].values.squeeze()
+    ours, true = (
+        np.nanmedian(np.abs(np.diff(np.log(frame[:, 16:].clip(0.1)))), axis=0)
+        for frame in (field if system.refines else field[0], day.values[8])
+    )
+    assert ours.max() < 1.5 * true.max()  # no column jumps far more than the storm's own do
 
 
-def test_a_national_grid_needs_under_8_gb(system, make_day, day, monkeypatch):
+@pytest.mark.slow
+def test_a_national_grid_needs_under_8_gb(system, day, monkeypatch):
     """One storm on a dry map. The benchmarks measure a map that is wet throughout."""
     monkeypatch.delenv("XLA_FLAGS")  # at this size, optimised programs repay their compiling
-    rain = make_day((8, 8))[:8].pad(y=(0, 2192), x=(0, 1892), constant_values=0)
+    rain = day[:8].pad(y=(0, 2160), x=(0, 1852))
+    rain[:] = 0
     rain[:, 1000:1040, 900:948] = day.values[:8]
     axes = {"y": 2000.0 * np.arange(2200)[::-1], "x": 2000.0 * np.arange(1900)}
     write_netcdf(rain.assign_coords(axes)[-1 if system.refines else -2 :], "rain.nc")

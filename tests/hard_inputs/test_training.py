@@ -16,7 +16,7 @@ from precip_common.training import loop
 
 SMALL = {
     "motion": "data.size=32 data.leads=2 model.history=4 model.depth=0 model.width=2",
-    "nowcast": "data.windows=8 model.leads=2",
+    "nowcast": "data.windows=8",
     "downscale": "model.terrain_factors=()",
 }
 STAGES = {

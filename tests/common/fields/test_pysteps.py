@@ -1,4 +1,5 @@
 import datetime
+import gzip
 
 import numpy as np
 import pytest
@@ -65,15 +66,18 @@ def test_a_pysteps_forecast_file(rain, tmp_path, decibels):
     ("folder", "importer", "options"),
     [
         ("mch_gif", "mch_gif", {"product": "AQC", "unit": "mm", "accutime": 5}),
-        ("fmi_pgm", "fmi_pgm", {"gzipped": True}),
+        ("fmi_pgm", "fmi_pgm", {}),
         ("knmi_h5_accum", "knmi_hdf5", {}),
         ("bom_nc_10min", "bom_rf3", {}),
     ],
 )
-def test_pysteps_importers_agree_with_ours(real_data, folder, importer, options):
+def test_pysteps_importers_agree_with_ours(real_data, folder, importer, options, tmp_path):
     io = pytest.importorskip("pysteps.io")
     path = min((real_data / "native" / folder).iterdir())
     ours = open_rain(path)
+    if path.suffix == ".gz":  # with Pillow 13, pysteps cannot read it packed
+        path, packed = tmp_path / path.stem, path
+        path.write_bytes(gzip.decompress(packed.read_bytes()))
     precip, _, metadata = io.get_method(importer, "importer")(str(path), **options)
     theirs = from_pysteps(precip, metadata, times=ours["time"].values)
     assert_allclose(theirs, ours, rtol=1e-5)

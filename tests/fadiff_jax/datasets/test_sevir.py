@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import h5py
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from fadiff_jax.datasets import open_benchmark
@@ -117,3 +119,25 @@ def test_the_constants_need_no_heavy_import():
         "assert not {'tensorflow_datasets', 'grain', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_the_command_trains_on_a_catalogue_that_a_spreadsheet_saved(sevir, cli, tmp_path, capsys):
+    first, second = sevir.standard()
+    sevir.add("2019_0701_1231", ["2019-07-20"]).unlink()
+    table = pd.DataFrame(sevir.rows)
+    table["time_utc"] = pd.to_datetime(table["time_utc"]).dt.strftime("%d.%m.%Y %H:%M")
+    table.to_csv(
+        sevir.root / "CATALOG.csv", sep=";", decimal=",", encoding="utf-8-sig", index=False
+    )
+    words = ["--config=configs/sevir.py:tiny", f"--config.data.path={sevir.root}"]
+    words += [f"--config.train.{stage}.steps=2" for stage in ("autoencoder", "denoiser")]
+    words += ["--config.sampler.calls=2", f"--workdir={tmp_path / 'run'}"]
+    assert cli("fadiff_jax", *words) == 0
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    assert record["data"]["train"] == [str(first)] and record["data"]["test"] == [str(second)]
+    assert json.loads((tmp_path / "run/scores.json").read_text())["units"] == "VIL"
+
+    table.assign(time_utc="43597,77").to_csv(sevir.root / "CATALOG.csv", sep=";", index=False)
+    assert cli("fadiff_jax", *words) == 2
+    assert "line 2: time_utc is '43597,77'" in capsys.readouterr().err
