@@ -21,7 +21,7 @@ def to_utc(time: xr.Variable) -> np.ndarray:
     """Zoned, textual, cftime or undecoded CF times as a 1-D datetime64[ns] array in UTC."""
     try:
         if time.dtype.kind in "iuf":
-            time = xr.coders.CFDatetimeCoder().decode(time.to_base_variable())
+            time = _decoded(time.to_base_variable())
         if isinstance(time.dtype, pd.DatetimeTZDtype) and time.ndim:
             time = xr.Variable(time.dims, time.to_index().tz_convert(None))
         values = np.atleast_1d(time.values)
@@ -29,7 +29,7 @@ def to_utc(time: xr.Variable) -> np.ndarray:
             text = values.astype(str)
             values = pd.to_datetime(text, utc=True, format="ISO8601").tz_localize(None).to_numpy()
         if values.dtype.kind != "M":
-            raise ValueError(f"they are {values.dtype} with no reference date")
+            raise ValueError(f"they are {values.dtype} in {time.attrs.get('units', 'no units')!r}")
         values = pd.DatetimeIndex(values).as_unit("ns").to_numpy()
     except (ValueError, OverflowError) as error:
         raise InputError(
@@ -39,6 +39,19 @@ def to_utc(time: xr.Variable) -> np.ndarray:
     if np.isnat(values).any():
         raise InputError("A frame has no valid time (NaT). Drop it or give it one.")
     return values
+
+
+def _decoded(time: xr.Variable) -> xr.Variable:
+    """CF's numbers as dates. In float32, seconds since 1970 would give a wrong time step."""
+    decode = xr.coders.CFDatetimeCoder().decode
+    dates = decode(time)
+    if time.dtype == np.float32 and dates.dtype.kind == "M":
+        grain = np.max(decode(time.copy(data=np.nextafter(time.values, np.inf))) - dates).values
+        stamps = np.unique(dates.values)
+        allowed = np.diff(stamps).min() / 10 if len(stamps) > 1 else SLACK
+        if grain > allowed and (stamps != stamps.astype("datetime64[m]")).any():
+            raise ValueError(f"float32 has rounded them to {seconds(grain):.0f} s; use float64")
+    return dates
 
 
 def iso(time: np.datetime64) -> str:

@@ -6,6 +6,7 @@ import functools
 import gzip
 import importlib
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +79,9 @@ def naming(path: Path) -> Iterator[None]:
     except InputError as error:
         raise FileError(path, str(error)) from error
     except Exception as error:
+        if isinstance(error, OSError) and re.search("/plugin|required filter", str(error)):
+            cause = "It needs an HDF5 plug-in, such as zstd. Recompress it with `nccopy -d1`."
+            raise FileError(path, cause) from error
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise FileError(
             path,

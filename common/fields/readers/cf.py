@@ -119,7 +119,10 @@ def _choose(dataset: xr.Dataset, wanted: str | None) -> Hashable:
         if len(found) == 1:
             return found[0]
     if not maps:
-        raise InputError("It holds no map of rain or reflectivity. Leave it out.")
+        raise InputError(
+            "It holds no map of rain or reflectivity in its root group. Leave it out, or flatten "
+            "its groups with `ncks -G :`."
+        )
     raise InputError(
         f"It has no variable {'named ' + repr(wanted) if wanted else 'that is clearly the rain'}. "
         f"Choose among {', '.join(map(str, maps))} with --variable or `variable=`."
@@ -211,6 +214,8 @@ def _from_latitudes(dataset: xr.Dataset, rain: xr.Variable) -> dict[Hashable, xr
 
 def _period(dataset: xr.Dataset, coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:
     """The seconds that each frame covers, from CF time bounds or the Bureau's `start_time`."""
+    if re.search(r"cdo .*\b(tim|timsel|hour|day)sum\b", str(dataset.attrs.get("history"))):
+        return None  # CDO bounds a sum by its first and last stamps, which is one frame short
     for key, time in coords.items():
         if role_of(key, time) != "time":
             continue

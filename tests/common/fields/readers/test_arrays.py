@@ -65,6 +65,15 @@ def test_a_geotiff_with_a_band_for_each_time(rain, write_tiff, tmp_path):
     xr.testing.assert_allclose(open_rain(path)[1:, 2:], rain[1:, 2:], atol=0.0051)
 
 
+def test_a_geotiff_that_gdal_made_from_netcdf_keeps_its_times(rain, write_tiff, tmp_path):
+    path = write_tiff(tmp_path / "a.tif", rain.values, units=["mm/h"] * 4)
+    with pytest.importorskip("rasterio").open(path, "r+") as tiff:
+        tiff.update_tags(**{"time#units": "minutes since 2024-06-01 11:00"})
+        for band in tiff.indexes:
+            tiff.update_tags(band, NETCDF_DIM_time=55 + 5 * band)
+    xr.testing.assert_allclose(open_rain(path), rain, atol=0.0051)
+
+
 def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
     for module, extra, start in ("rasterio", "geotiff", b"II*\0"), ("xradar", "polar", b"AR2V"):
         monkeypatch.setitem(sys.modules, module, None)

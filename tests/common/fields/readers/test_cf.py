@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pyproj
 import pytest
@@ -144,3 +145,36 @@ def test_a_volume_carries_rho_hv(rain, save):
     field = to_field(open_rain(save(dataset))[1:], quantity="dbz")
     assert_array_equal(field.values, volume[1:, ::-1])
     assert_array_equal(field.rho_hv, volume[1:, ::-1] / 100)
+
+
+def test_a_sum_by_cdo_covers_its_whole_step(rain, save):
+    dataset = (rain / 12).assign_attrs(units="mm").to_dataset()
+    ends = rain["time"].values[:, None]
+    dataset["time_bnds"] = ("time", "nv"), ends - np.array([4, 0]) * MINUTE
+    dataset["time"].attrs["bounds"] = "time_bnds"
+    dataset.attrs["history"] = "Mon Jun 03 04:20:31 2024: cdo -s timselsum,5 minutes.nc sums.nc"
+    path = save(dataset, encoding={"time": {"units": "minutes since 2024-01-01"}})
+    xr.testing.assert_allclose(open_rain(path), rain)
+
+
+@pytest.mark.filterwarnings("ignore:Times can't be serialized")
+def test_times_that_float32_has_rounded_are_refused(rain, save):
+    def stored_since(units):
+        return save(rain, encoding={"time": {"units": units, "dtype": "float32"}})
+
+    xr.testing.assert_equal(open_rain(stored_since("minutes since 2024-01-01")), rain)
+    with pytest.raises(InputError, match="float32 has rounded them to 128 s"):
+        open_rain(stored_since("seconds since 1970-01-01"))
+
+
+def test_an_absent_compression_filter_is_named(rain, save):
+    path = save(rain, engine="h5netcdf")
+    with h5py.File(path, "a") as file:
+        options = {"compression": 32015, "allow_unknown_filter": True, "chunks": rain.shape}
+        packed = file.create_dataset("packed", rain.shape, "f4", **options)
+        packed.id.write_direct_chunk((0, 0, 0), b"zstd")
+        packed.attrs["units"] = "mm/h"
+        for axis, name in enumerate(rain.dims):
+            packed.dims[axis].attach_scale(file[name])
+    with pytest.raises(InputError, match=r"plug-in, such as zstd.*nccopy"):
+        open_rain(path, variable="packed").load()
