@@ -1,14 +1,25 @@
 """What `--mode=predict` shows of a forecast: a picture, an animation and, if it can, scores."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from tqdm.auto import tqdm
 
 from precip_common.fields import north_up
 from precip_common.fields.times import SLACK
 from precip_common.verification import THRESHOLDS, Scores, figures
 from precip_common.verification.report import score_table
+
+
+def counted(parts: Iterable[xr.Dataset], members: int) -> Iterator[xr.Dataset]:
+    """Passes on the parts of an ensemble, with a progress bar on a terminal if they are slow."""
+    with tqdm(total=members, unit="member", delay=5, disable=None) as bar:
+        for part in parts:
+            bar.update(part.sizes["member"])
+            yield part
+            del part  # one in memory at a time
 
 
 def show_forecast(
@@ -38,8 +49,13 @@ def show_forecast(
     titles = figures.lead_titles(times, past["time"].values[-1])
     shown = figures.panel_leads(len(times))
     picture, animation = output.with_suffix(".png"), output.with_suffix(".gif")
-    panels = {name: frames[shown] for name, frames in rows.items()}
-    figures.save(figures.panels(panels, [titles[lead] for lead in shown], units), picture)
+    panels = {name: row[shown] for name, row in rows.items() if np.isfinite(row[shown]).any()}
+    figures.save(
+        figures.panels(
+            panels or {"forecast": first[shown]}, [titles[lead] for lead in shown], units
+        ),
+        picture,
+    )
     figures.animate(rows, titles, animation, units)
     print(f"Wrote {output}, {picture} and {animation}")
     if observed is None:

@@ -8,6 +8,7 @@ from edgegeo_jax.grids import coarsen, repeat
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR
 from precip_common import open_rain
+from precip_common.display import counted
 from precip_common.fields import north_up, to_field, write_members, write_netcdf
 from precip_common.request import Request
 from precip_common.training.weights import Weights
@@ -26,7 +27,8 @@ def predict(weights: Weights, request: Request) -> None:
     parts = downscaler.stream(rain, request.terrain, request.members, request.seed)
     # One part is held at a time. With no members there is just one.
     if "member" in rain.dims or request.members != 0:
-        write_members(parts, request.output)
+        count = rain.sizes.get("member", request.members or downscaler.settings.sampler.members)
+        write_members(counted(parts, count), request.output)
     else:
         write_netcdf(next(parts), request.output)
 

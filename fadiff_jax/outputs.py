@@ -4,7 +4,7 @@ import xarray as xr
 
 from fadiff_jax.predictor import MEMBERS, Nowcaster
 from fadiff_jax.summary import summarise
-from precip_common.display import show_forecast
+from precip_common.display import counted, show_forecast
 from precip_common.fields import write_members, write_netcdf
 from precip_common.request import Request
 from precip_common.training.weights import Weights
@@ -15,7 +15,7 @@ def predict(weights: Weights, request: Request) -> None:
     steps = model.settings.model.leads if request.steps is None else request.steps
     members = MEMBERS if request.members is None else request.members
     past, future = request.with_reading(native=model.quantity == "native").split(steps)
-    write_members(model.stream(past, steps, members, request.seed), output)
+    write_members(counted(model.stream(past, steps, members, request.seed), members), output)
     thresholds, matched = tuple(weights.record["thresholds"]), None
     with xr.open_dataset(output, engine="h5netcdf", decode_coords="all", cache=False) as forecast:
         if members > 1 and model.quantity == "rain":
