@@ -31,7 +31,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.train.first.update(short, steps=4000, learning_rate=2e-3, validate_every=1000)
     config.train.diffusion.update(short, steps=2400, learning_rate=2e-3, validate_every=600)
 
-    config.sampler.update(calls=3, members=8, tile=384, overlap=64)
+    config.sampler.update(calls=3, members=8, tile=1024, overlap=64)
     config.evaluation.update(cases=12, size=320)
 
     if check_variant(variant):
