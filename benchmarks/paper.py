@@ -1,15 +1,15 @@
 """The papers' own sizes, with random weights: a step of each stage, and the two samplers.
 
 An accelerator takes each paper's batch and number of calls. A CPU would need minutes for those, so
-it takes one example and two calls. A step's note has its operations as XLA counts them, the share
+it takes one example and ten calls. A step's note has its operations as XLA counts them, the share
 of the device's matmul rate that it reaches, and the paper's whole training at that pace.
 """
 
 import dataclasses
-import functools
 import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
+from unittest import mock
 
 import grain
 import jax
@@ -30,12 +30,13 @@ from edgegeo_jax.predictor import Downscaler
 from fadiff_jax.data import open_source
 from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
+from precip_common import layers
 from precip_common.datasets.synthetic import storm
 from precip_common.maps import coarsen
 from precip_common.training.devices import compute_dtype, make_mesh
 from precip_common.training.feed import batches
-from precip_common.training.stage import Params, Stage
-from precip_common.training.step import Steps
+from precip_common.training.stage import Batch, Params, Stage
+from precip_common.training.step import State, Steps
 from precip_common.training.weights import Weights
 
 NOWCAST = fadiff_jax.settings.Settings(
@@ -87,29 +88,42 @@ def _motion() -> Stage:
     )
 
 
-def _training_step(make_stage: Callable[[], Stage], batch: int) -> Call:
-    """One update on one device, of a batch that is already there. The call gives its operations."""
+def _steps_and_batch(make_stage: Callable[[], Stage], batch: int) -> tuple[Steps, Batch]:
     stage = make_stage()
     settings = dataclasses.replace(stage.settings, batch=batch)
     steps = Steps(dataclasses.replace(stage, settings=settings), make_mesh(1))
-    data = next(batches(stage.train_data, 0, batch, settings, steps.mesh))
-    state = steps.state(_random(stage.init))
-    compiled = functools.cache(lambda: steps.train.lower(state, data).compile())
+    return steps, next(batches(stage.train_data, 0, batch, settings, steps.mesh))
 
-    def step() -> float:
+
+def _training_step(make_stage: Callable[[], Stage], batch: int) -> Call:
+    """One update on one device, of a batch that is already there."""
+    steps, data = _steps_and_batch(make_stage, batch)
+    state = steps.state(_random(steps.stage.init))
+
+    def step() -> State:
         nonlocal state
-        state = jax.block_until_ready(compiled()(state, data)[0])
-        return compiled().cost_analysis()["flops"]
+        state = steps.train(state, data)[0]
+        return state
 
     return step
 
 
-def _step_note(steps: float, flops: float, seconds: float) -> str:
-    side = 2048 if jax.default_backend() == "cpu" else 8192
-    matrix = jnp.ones((side, side), compute_dtype())
+def _operations(make_stage: Callable[[], Stage], batch: int) -> float:
+    """With plain attention, since XLA counts a loop's body once and cuDNN's work not at all."""
+    steps, data = _steps_and_batch(make_stage, batch)
+    with (
+        mock.patch.object(layers, "MANY_TOKENS", np.inf),
+        mock.patch.object(jax, "default_backend", lambda: "plain"),
+    ):
+        return steps.train.lower(steps.abstract_state, data).cost_analysis()["flops"]
+
+
+def _step_note(make_stage: Callable[[], Stage], batch: int, steps: float, seconds: float) -> str:
+    side, flops = 2048 if jax.default_backend() == "cpu" else 8192, _operations(make_stage, batch)
+    matrix, vectors = jnp.ones((side, side), compute_dtype()), [jnp.ones(8 * side**2)]
     peak = 2 * side**3 / warm(partial(jax.jit(jnp.matmul), matrix, matrix))[0]
-    vector = jnp.ones(8 * side**2)
-    copy = 2 * vector.nbytes / warm(partial(jax.jit(jnp.negative), vector))[0]
+    negate = jax.jit(jnp.negative, donate_argnums=0)
+    copy = 2 * vectors[0].nbytes / warm(lambda: vectors.append(negate(vectors.pop())) or vectors)[0]
     return (
         f"{flops / 1e12:.3g} TFLOP, {flops / seconds / peak:.0%} of the matmul rate "
         f"({peak / 1e12:.3g} TFLOP/s; copying {copy / 1e9:.0f} GB/s); "
@@ -151,14 +165,15 @@ def cases(accelerator: bool) -> Iterator[Case]:
         ("the motion U-Net", _motion, MOTION.train.motion),
     ):
         batch = settings.batch if accelerator or stage is _first else 1
+        note = partial(_step_note, stage, batch, settings.steps * settings.batch / batch)
         yield Case(
             f"a step of {name}, batch {batch}",
             partial(_training_step, stage, batch),
             _torch("training_step", batch) if stage is _denoiser else None,
             "PyTorch",
-            partial(_step_note, settings.steps * settings.batch / batch),
+            lambda _, seconds, note=note: note(seconds),
         )
-    theirs = 50 if accelerator else 2
+    theirs = 50 if accelerator else 10
     for solver, calls in (("euler", theirs), ("dpm", 10))[: 1 + accelerator]:
         name = f"a FADiff forecast in {calls} {solver} calls, decoded"
         peer = _torch("sampling", theirs)

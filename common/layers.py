@@ -1,5 +1,6 @@
 """Pieces of networks that more than one system uses, each in the fast form for its device."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
+
+MANY_TOKENS = 1024  # from here on, attention without cuDNN takes one head at a time
 
 
 def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
@@ -19,9 +22,23 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
         and depth % 8 == 0
         and query.shape[1] % 2 == key.shape[1] % 2 == 0
     )
-    return jax.nn.dot_product_attention(
-        query, key, value, implementation="cudnn" if fused else "xla"
-    )
+    if fused or key.shape[1] < MANY_TOKENS:
+        return jax.nn.dot_product_attention(
+            query, key, value, implementation="cudnn" if fused else "xla"
+        )
+    heads = [jnp.moveaxis(x, 2, 0) for x in (query, key, value)]
+    return jnp.moveaxis(jax.lax.map(_one_head, heads), 0, 2)
+
+
+@jax.checkpoint
+def _one_head(inputs: list[jax.Array]) -> jax.Array:
+    """Keeps no scores for the gradient. Dividing last is three times as fast on a CPU."""
+    query, key, value = inputs
+    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    scores = product("bqd,bkd->bqk", query * query.shape[-1] ** -0.5, key)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    total = product("bqk,bkd->bqd", weights.astype(value.dtype), value)
+    return (total / weights.sum(-1, keepdims=True)).astype(value.dtype)
 
 
 def apply(module: nn.Module, params: Any, *inputs: Any) -> Any:

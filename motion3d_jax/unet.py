@@ -33,15 +33,17 @@ class Convolution(nn.Module):
         x = jnp.pad(x, [(0, 0), (reach, reach), (1, 1), (1, 1), (0, 0)], "edge")
         x = jnp.concatenate([x[:, tap : tap + times] for tap in range(2 * reach + 1)], -1)
         fan_in = 9 * x.shape[-1]
+        # XLA's CPU kernel is three to eight times as fast when it pads, so there a rim is dropped.
+        rim = jax.default_backend() == "cpu"
         x = nn.Conv(
             self.width,
             (3, 3),
-            padding="VALID",
+            padding="SAME" if rim else "VALID",
             dtype=x.dtype,
             kernel_init=uniform(fan_in, self.gain),
             bias_init=uniform(fan_in),
         )(rearrange(x, "b t h w c -> (b t) h w c"))
-        return rearrange(x, "(b t) h w c -> b t h w c", b=batch)
+        return rearrange(x[:, 1:-1, 1:-1] if rim else x, "(b t) h w c -> b t h w c", b=batch)
 
 
 class Block(nn.Module):

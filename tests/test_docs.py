@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its blocks marked `<!-- tested -->` run."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -41,6 +42,13 @@ def test_blocks_run(page, cli, tmp_path, monkeypatch):
             coarse, fine = open_rain("nowcast.nc"), open_rain("fine.nc")
             assert fine.shape == (2, 12, 256, 256)
             np.testing.assert_allclose(fine.coarsen(y=4, x=4).mean(), coarse, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_notebook_shows_its_pictures_without_being_run(path):
+    cells = json.loads(path.read_text())["cells"]
+    outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
 
 
 def test_importing_and_help_are_silent_and_load_no_jax():

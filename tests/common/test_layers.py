@@ -4,6 +4,7 @@ import pytest
 from scipy import ndimage, special
 
 from precip_common import layers
+from precip_common.training.devices import AXIS, make_mesh
 
 
 def random(*shape):
@@ -31,17 +32,31 @@ def test_the_written_depthwise_gradient_is_the_convolutions():
         np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
-def test_attention_is_its_formula():
-    q, k, v = random(3, 1, 6, 2, 8)
+@pytest.mark.parametrize("tokens", [6, layers.MANY_TOKENS])
+def test_attention_is_its_formula(tokens):
+    q, k, v = random(3, 1, tokens, 2, 8)
     weights = special.softmax(np.einsum("bqhd,bkhd->bhqk", q, k) / np.sqrt(8), -1)
     expected = np.einsum("bhqk,bkhd->bqhd", weights, v)
     np.testing.assert_allclose(jax.jit(layers.attention)(q, k, v), expected, atol=1e-5)
 
 
+def test_long_attention_has_the_plain_gradient_and_gathers_no_batch():
+    by_example = jax.NamedSharding(make_mesh(4), jax.P(AXIS))
+    inputs = jax.device_put(list(random(3, 4, layers.MANY_TOKENS, 2, 8)), by_example)
+    ours, plain = (
+        jax.jit(jax.grad(lambda x, form=form: (form(*x) ** 2).sum())).lower(inputs).compile()
+        for form in (layers.attention, jax.nn.dot_product_attention)
+    )
+    np.testing.assert_allclose(ours(inputs), plain(inputs), atol=1e-4)
+    assert "all-gather" not in ours.as_text()
+    halved = jax.jit(layers.attention)(*(x.astype("bfloat16") for x in inputs))
+    np.testing.assert_allclose(halved.astype("float32"), layers.attention(*inputs), atol=0.02)
+
+
 def test_gpus_ask_cudnn_for_attention_in_bfloat16_only(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *_, implementation: implementation)
-    x = np.zeros((1, 3072, 8, 64), "float32")
+    x = np.zeros((1, 512, 8, 64), "float32")
     assert layers.attention(x, x, x) == "xla"
     assert layers.attention(*[x.astype(jax.numpy.bfloat16)] * 3) == "cudnn"
 
