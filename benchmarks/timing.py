@@ -37,9 +37,9 @@ def timed(call: Call) -> tuple[float, Any]:
 
 
 def warm(call: Call) -> tuple[float, Any]:
-    """The median seconds of up to seven calls, and the last one's result."""
+    """The median seconds of up to 100 calls, and the last one's result."""
     times: list[float] = []
-    while len(times) < 7 and sum(times) < ENOUGH:
+    while len(times) < 100 and sum(times) < ENOUGH:
         result = None  # or two results would count in the memory
         seconds, result = timed(call)
         times.append(seconds)

@@ -26,7 +26,9 @@ class Tile:
     def add(self, total: np.ndarray, values: np.ndarray, scale: int = 1) -> None:
         """Blends this tile's `values` into `total`, in place."""
         weights = np.outer(self.row_weights.repeat(scale), self.column_weights.repeat(scale))
-        self.cut(total, scale)[...] += values * weights
+        window = self.cut(total, scale)
+        for index in np.ndindex(window.shape[:-2]):  # map by map, which stays in the cache
+            window[index] += values[index] * weights
 
 
 def round_up(length: int, multiple: int) -> int:

@@ -20,13 +20,21 @@ def dct_matrix(size: int) -> np.ndarray:
 
 
 def dct3(x: jax.Array, *, inverse: bool = False) -> jax.Array:
-    """`dctn` over time and space as three matrix products: faster, and a batch stays sharded."""
-    for axis in (1, 2, 3):
-        matrix = jnp.asarray(dct_matrix(x.shape[axis]), x.dtype)
-        rows = x.reshape(-1, x.shape[axis], np.prod(x.shape[axis + 1 :]))
-        matrices = jnp.broadcast_to(matrix.T if inverse else matrix, (len(rows), *matrix.shape))
-        x = (matrices @ rows).reshape(x.shape)
-    return x
+    """`dctn` over time and space as three matrix products: faster, and a batch stays sharded.
+
+    Each product takes its axis from one end of an example and leaves it at the other, so none
+    needs a transposed copy.
+    """
+    batch, *sizes, channels = x.shape
+    matrices = [jnp.asarray(dct_matrix(size), x.dtype) for size in sizes]
+    if inverse:
+        x = jnp.moveaxis(x, -1, 1)
+        for matrix in reversed(matrices):
+            x = jnp.einsum("kn,brk->bnr", matrix, x.reshape(batch, -1, len(matrix)))
+        return x.reshape(batch, *sizes, channels)
+    for matrix in matrices:
+        x = jnp.einsum("bnr,kn->brk", x.reshape(batch, len(matrix), -1), matrix)
+    return jnp.moveaxis(x.reshape(batch, channels, *sizes), 1, -1)
 
 
 class PaperGate(nn.Module):

@@ -143,24 +143,26 @@ class Nowcaster:
         """One run of the network for each member, with its tiles blended."""
         leads = self.settings.model.leads
 
-        @functools.lru_cache(PAIRS)
-        def fields(pair: int) -> np.ndarray:
-            white = member_noise(seed, 2 * pair, (leads, *start.shape, NOISE_FIELDS), lead)
-            return np.asarray(_noise_fields(white, start.shift))
+        def by_tile(noise: np.ndarray) -> list[np.ndarray]:
+            return [noise[None, :, tile.rows, tile.columns].copy() for tile in start.tiles]
 
-        def noise_of(member: int) -> list[np.ndarray]:
+        @functools.lru_cache(PAIRS)
+        def fields(pair: int) -> list[np.ndarray]:
+            white = member_noise(seed, 2 * pair, (leads, *start.shape, NOISE_FIELDS), lead)
+            return by_tile(np.asarray(_noise_fields(white, start.shift)))
+
+        def noise_of(member: int) -> list[Iterable[np.ndarray]]:
             """Its own noise and, around a first guess, that of the other pairs in its group."""
             if start.shift is None:
-                return [member_noise(seed, member, (leads, *start.shape, CHANNELS), lead)]
+                return [by_tile(member_noise(seed, member, (leads, *start.shape, CHANNELS), lead))]
             pair = member // 2
-            others = [fields(n) for n in range(pair - pair % PAIRS, pair)]
-            others += [fields(n) for n in range(pair + 1, tiling.round_up(pair + 1, PAIRS))]
-            return [fields(pair) * (-1) ** member, *others]
+            first = pair - pair % PAIRS
+            own = map(np.negative, fields(pair)) if member % 2 else fields(pair)
+            return [own, *(fields(n) for n in range(first, first + PAIRS) if n != pair)]
 
         def jobs() -> Iterator[Any]:
-            for noise in map(noise_of, members if start.tiles else ()):
-                for tile, condition in zip(start.tiles, start.conditions, strict=True):
-                    yield condition, [part[None, :, tile.rows, tile.columns] for part in noise]
+            for member in members if start.tiles else ():
+                yield from zip(start.conditions, zip(*noise_of(member), strict=True), strict=True)
 
         sample = functools.partial(_sample, self.model, self.settings.sampler)
         results = on_devices(sample, self.params, jobs())
