@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from precip_common import open_rain, open_sample, write_netcdf
+from precip_common.fields import Grid
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,8 +31,13 @@ def test_blocks_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for index, frame in enumerate(open_sample()[:12, 48:112, 112:176]):
         write_netcdf(frame.expand_dims("time"), f"radar/{index:02}.nc")
+    hills = 1000 + 500 * np.sin(np.arange(256.0) / 9) * np.ones((256, 1))
+    dem = Grid.of(open_rain("radar")).refined(4).label(hills, {}, {"units": "m"})
+    write_netcdf(dem.rename("elevation"), "dem.nc")
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
+        if "from pysteps" in code:
+            pytest.importorskip("pysteps")
         if language == "python":
             exec(code, names)
             continue
