@@ -27,10 +27,12 @@ def _field_and_flow(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def extrapolation(height: int, width: int, stride: int) -> Call:
-    from precip_common.advection import extrapolate
+    from precip_common.advection import each_lead, extrapolate
 
     field, flow = _field_and_flow(height, width)
-    return lambda: np.asarray(extrapolate(field, flow, STEPS, stride))
+    if stride > 1:
+        return lambda: list(each_lead(field, flow, STEPS, stride))
+    return lambda: np.asarray(extrapolate(field, flow, STEPS))
 
 
 def peer_extrapolation(height: int, width: int) -> Call:

@@ -1,14 +1,14 @@
 """Semi-Lagrangian extrapolation: Germann and Zawadzki's backward scheme, as pysteps has it.
 
 A flow is (2, height, width): pixels per step towards higher rows, then higher columns. Points are
-(2, ...): rows, then columns. NaN marks what is unknown. Everything is pure and differentiable.
+(2, ...): rows, then columns. NaN marks what is unknown. All but `each_lead` is differentiable.
 
 Within this module a pair is one complex number, row + i column. One lookup then fetches both
 components of the flow, which nearly halves the time on a CPU.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -122,6 +122,23 @@ def warp(field: jax.Array, points: Points) -> jax.Array:
     return jnp.where(known, values, jnp.nan)
 
 
+@functools.partial(jax.jit, static_argnames="stride")
+def _start(flow: jax.Array, stride: int) -> tuple[jax.Array, jax.Array]:
+    """The flow and the lattice that is traced along it, both packed."""
+    nodes = jnp.meshgrid(*(_nodes(size, stride) for size in flow.shape[1:]), indexing="ij")
+    return _packed(flow), jax.lax.complex(*nodes)
+
+
+@functools.partial(jax.jit, static_argnames="stride")
+def _advance(
+    field: jax.Array, flow: jax.Array, traced: jax.Array, stride: int
+) -> tuple[jax.Array, jax.Array]:
+    """The lattice one step further back, and the field at its points."""
+    traced = _step_back(flow, traced)
+    points = [_between_nodes(part, field.shape, stride) for part in (traced.real, traced.imag)]
+    return traced, warp(field, points)
+
+
 @functools.partial(jax.jit, static_argnames=("steps", "stride"))
 def extrapolate(field: jax.Array, flow: jax.Array, steps: int, stride: int = 1) -> jax.Array:
     """(steps, height, width): `field` carried along `flow`, NaN where it comes from no data.
@@ -130,18 +147,25 @@ def extrapolate(field: jax.Array, flow: jax.Array, steps: int, stride: int = 1) 
     are traced from every `stride`-th pixel and interpolated in between. That is exact for a linear
     flow, and close for one that is smooth over `stride` pixels.
     """
-    flow = _packed(flow)
-    nodes = jnp.meshgrid(*(_nodes(size, stride) for size in field.shape), indexing="ij")
+    flow, lattice = _start(flow, stride)
 
     # A frame is stored one turn late: fused with its storing, it would be computed on one core.
     def advance(lead: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         traced, frame, frames = state
-        traced = _step_back(flow, traced)
-        points = [_between_nodes(part, field.shape, stride) for part in (traced.real, traced.imag)]
-        return traced, warp(field, points), frames.at[lead - 1].set(frame)
+        return *_advance(field, flow, traced, stride), frames.at[lead - 1].set(frame)
 
     blank = jnp.zeros((steps, *field.shape), jnp.float32)
-    _, last, frames = jax.lax.fori_loop(
-        0, steps, advance, (jax.lax.complex(*nodes), blank[0], blank)
-    )
+    _, last, frames = jax.lax.fori_loop(0, steps, advance, (lattice, blank[0], blank))
     return frames.at[-1].set(last)
+
+
+def each_lead(
+    field: np.ndarray, flow: np.ndarray, steps: int, stride: int = 1
+) -> Iterator[np.ndarray]:
+    """The frames of `extrapolate` in turn, each computed while the caller uses the one before."""
+    on_device, (packed, traced) = jnp.asarray(field), _start(flow, stride)
+    traced, frame = _advance(on_device, packed, traced, stride)
+    for _ in range(steps - 1):
+        ready, (traced, frame) = frame, _advance(on_device, packed, traced, stride)
+        yield np.asarray(ready)
+    yield np.asarray(frame)

@@ -6,7 +6,7 @@ Functions act on the last two axes. NaN is not observed.
 import jax
 import jax.numpy as jnp
 
-from precip_common.maps import coarsen, gaussian_matrix
+from precip_common.maps import gaussian_matrix
 
 CELL = 8  # pixels along a cell's side
 
@@ -19,9 +19,10 @@ def pad_to_multiple(x: jax.Array, multiple: int, value: float = jnp.nan) -> jax.
 
 def pool_known(x: jax.Array) -> jax.Array:
     """Means of the observed pixels in 2 x 2 blocks that are at least half observed."""
-    missing = jnp.isnan(x)
-    share = 1 - coarsen(missing.astype(x.dtype), 2)
-    return jnp.where(share >= 0.5, coarsen(jnp.where(missing, 0, x), 2) / share, jnp.nan)
+    corners = [x[..., row::2, column::2] for column in (0, 1) for row in (0, 1)]
+    count = sum((~jnp.isnan(corner)).astype(x.dtype) for corner in corners)
+    total = sum(jnp.where(jnp.isnan(corner), 0, corner) for corner in corners)
+    return jnp.where(count >= 2, total / count, jnp.nan)
 
 
 def blur(x: jax.Array, sigma: jax.Array | float) -> jax.Array:

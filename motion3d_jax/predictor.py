@@ -14,7 +14,7 @@ from motion3d_jax.coupling import couple
 from motion3d_jax.flow import Evidence, first_guess, to_images, to_pixels
 from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
 from motion3d_jax.settings import Model, Settings
-from precip_common.advection import extrapolate
+from precip_common.advection import each_lead
 from precip_common.errors import InputError
 from precip_common.fields import Field, output_dataset, recent
 from precip_common.fields.limits import check_load
@@ -137,15 +137,18 @@ def to_wind(field: Field, flow: np.ndarray) -> np.ndarray:
     return np.stack([flow[:, 1] * dx, 0 - flow[:, 0] * dy], 1)
 
 
-def _on_cells(params: dict, rain: jax.Array, model: Model | None) -> tuple[jax.Array, Evidence]:
-    """Two programs, so that the first guess is compiled once, with and without the network."""
-    images, flow, evidence = _guess(rain)
+def _on_cells(params: dict, rain: np.ndarray, model: Model | None) -> tuple[jax.Array, Evidence]:
+    """The first guess is a program of its own, compiled once with and without the network.
+
+    Frames go to the device one by one, and only their smaller images stay there.
+    """
+    images, flow, evidence = _guess([_to_images(frame[None]) for frame in rain[::-1]])
     return _correct(params, (images, flow, evidence), model) if model else flow, evidence
 
 
 @jax.jit
-def _guess(rain: jax.Array) -> tuple[jax.Array, jax.Array, Evidence]:
-    images = to_images(rain)
+def _guess(frames: list[jax.Array]) -> tuple[jax.Array, jax.Array, Evidence]:
+    images = jnp.concatenate(frames)
     return images, *first_guess(images)
 
 
@@ -171,11 +174,14 @@ def _carry(latest: np.ndarray, flow: np.ndarray, steps: int) -> np.ndarray:
 
     The transforms stay in NumPy. Fused with them, the interpolation takes six times as long.
     """
-    rain = np.exp(np.asarray(extrapolate(np.log1p(latest / FLOOR), flow, steps, STRIDE)))
-    rain -= 1
-    rain *= FLOOR
+    rain = np.empty((steps, *latest.shape), "float32")
+    carried = each_lead(np.log1p(latest / FLOOR), flow, steps, STRIDE)
+    for frame, logarithm in zip(rain, carried, strict=True):
+        np.exp(logarithm, out=frame)
+        frame -= 1
+        frame *= FLOOR
     return rain
 
 
 _to_pixels = jax.jit(to_pixels, static_argnames="shape")
-_fill_gaps = jax.jit(fill_gaps)
+_fill_gaps, _to_images = jax.jit(fill_gaps), jax.jit(to_images)

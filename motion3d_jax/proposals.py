@@ -28,7 +28,6 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     as it would be if it drifted with the rain; a slower flow where the pattern is tied to the
     ground; and flows up the slope of the rain's growth, on two scales.
     """
-    still, moved = pool_known(images), coarsen(align(images, flow), 2)
     solved = jax.lax.map(
         lambda window: solve(evidence.equations, window), jnp.array([NARROW, WIDE])
     )
@@ -36,10 +35,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     drifted = jax.vmap(lambda n: sample_flow(flow, points - n / CELL * flow))(jnp.array(DRIFT))
     changes = jnp.concatenate([solved, drifted]) - flow
 
-    # The past frames against the latest: after moving them, and where they are.
-    growth = moved[0] - moved[1:]
-    terms = [growth, growth**2, (still[0] - still[1:]) ** 2, moved[0] ** 2 + moved[1:] ** 2]
-    local = coarsen(jnp.stack([jnp.nanmean(term + 0 * growth, axis=0) for term in terms]), 2)
+    local = coarsen(_against_latest(images, align(images, flow)), 2)
     near, far = jax.lax.map(lambda window: _mean(local, window), jnp.array([WINDOW, 2.5 * WINDOW]))
     _, moving_error, still_error, power = (near + far) / 2
     anchored = moving_error / (moving_error + still_error + 1e-4)
@@ -49,7 +45,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     # A soft limit, so that one wild proposal cannot carry the flow away.
     speed, sizes = _length(flow), _length(changes)
     shrink = jax.lax.rsqrt(1 + (sizes / (1 + speed / 4)) ** 2)
-    latest = coarsen(still[0], 2)
+    latest = coarsen(pool_known(images[0]), 2)
     features = [
         jnp.nan_to_num(latest) / 2,
         jnp.isnan(latest),
@@ -62,6 +58,23 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
         *(sizes * shrink),
     ]
     return changes * shrink[:, None], jnp.stack(features, -1)
+
+
+def _against_latest(images: jax.Array, aligned: jax.Array) -> jax.Array:
+    """Means over the past frames, at half the images' resolution.
+
+    They are the growth along the motion, its square, the squared change in place, and the power.
+    """
+    still, moved = pool_known(images[0]), coarsen(aligned[0], 2)
+
+    def add(age: jax.Array, sums: jax.Array) -> jax.Array:
+        past = coarsen(aligned[age], 2)
+        growth, change = moved - past, still - pool_known(images[age])
+        terms = jnp.stack([growth, growth**2, change**2, moved**2 + past**2]) + 0 * growth
+        return sums + jnp.stack([jnp.nan_to_num(terms), ~jnp.isnan(terms)])
+
+    total, count = jax.lax.fori_loop(1, len(images), add, jnp.zeros((2, 4, *still.shape)))
+    return total / count
 
 
 def _mean(values: jax.Array, window: jax.Array) -> jax.Array:

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from precip_common.advection import extrapolate, pixel_points, trajectories, warp, warp_masked
+from precip_common.advection import (
+    each_lead,
+    extrapolate,
+    pixel_points,
+    trajectories,
+    warp,
+    warp_masked,
+)
 
 SHAPE, STEPS = (45, 62), 6
 ROWS, COLUMNS = np.indices(SHAPE, dtype="float32") - np.float32([22, 30])[:, None, None]
@@ -52,6 +59,13 @@ def test_whole_pixel_shifts_keep_values_and_gaps_and_let_nothing_in(stride):
     expected = np.full(SHAPE, np.nan, "float32")
     expected[STEPS:, : -2 * STEPS] = field[:-STEPS, 2 * STEPS :]
     np.testing.assert_array_equal(extrapolate(field, uniform(1, -2), STEPS, stride)[-1], expected)
+
+
+@pytest.mark.parametrize("steps", [1, STEPS])
+def test_leads_in_turn_are_the_leads_at_once(steps):
+    field, flow = np.where(ROWS < -15, np.nan, FIELD), FLOWS["rotation"]
+    found = list(each_lead(field, flow, steps, 4))
+    np.testing.assert_allclose(found, extrapolate(field, flow, steps, 4), atol=1e-4)
 
 
 def test_a_sample_that_draws_on_a_gap_is_unknown():

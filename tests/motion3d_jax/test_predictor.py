@@ -117,15 +117,10 @@ def test_the_network_changes_the_first_guess(model, rain):
 
 
 def test_a_continental_grid_fits_in_memory(model):
-    """By the compiler's own count for the first guess and the forecast, the two largest parts."""
-
-    def needs(function, shapes, *static):
-        arrays = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
-        memory = function.lower(*arrays, *static).compile().memory_analysis()
-        return sum(getattr(memory, f"{x}_size_in_bytes") for x in ("argument", "output", "temp"))
-
-    assert needs(predictor._guess, [(8, 3500, 7000)]) < 3e9
-    assert needs(predictor.extrapolate, [(3500, 7000), (2, 3500, 7000)], 16, 4) < 4e9
+    """By the compiler's own count for the first guess, the largest program."""
+    image = jax.eval_shape(predictor._to_images, jax.ShapeDtypeStruct((1, 3500, 7000), "float32"))
+    memory = predictor._guess.lower([image] * 8).compile().memory_analysis()
+    assert sum(getattr(memory, f"{x}_size_in_bytes") for x in ("argument", "output", "temp")) < 1e9
 
 
 def test_a_real_volume_beats_persistence(model, real_data):
