@@ -1,7 +1,9 @@
 """Every score of one forecasting method, accumulated case by case."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -73,6 +75,8 @@ class Scores:
                 self._families.append(similarity.Structure(peak, bands))
             if lpips:
                 self._families.append(similarity.Perception(peak, lpips))
+        # Each thread scores one lead, with copies of its members. LPIPS needs far more memory.
+        self._threads = 1 if lpips else min(os.cpu_count() or 1, 4)
         self._settings = (
             *(self.thresholds, self._dry, peak, tuple(pools), tuple(fss_scales)),
             *(image, bands, bool(lpips), spectra),
@@ -94,14 +98,16 @@ class Scores:
                 f"equal sizes, not {forecast.shape} and {observed.shape}."
             )
         self._set_members(len(forecast))
-        leads = []
-        for lead, truth in enumerate(observed):
-            frame = Frame(forecast[:, lead], truth, self._dry, (spacing[0], spacing[1]))
+
+        def score(members: np.ndarray, truth: np.ndarray) -> Sums:
+            frame = Frame(members, truth, self._dry, (spacing[0], spacing[1]))
             sums: Sums = {"pixels": np.int64(frame.pixels)}
             for family in self._active_families():
                 sums |= family.sums(frame)
-            leads.append(sums)
-        self._include(leads, cases=1)
+            return sums
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            self._include(list(pool.map(score, forecast.swapaxes(0, 1), observed)), cases=1)
 
     def merge(self, other: "Scores") -> Self:
         """Adds the cases of `other`, which must have the same settings."""
