@@ -16,6 +16,7 @@ from precip_common import open_sample
 
 Call = Callable[[], Any]
 ENOUGH = 4.0  # seconds of warm calls, after which no more are started
+TOO_LONG = 25.0  # the same, while there are fewer than three
 SLOW = 15.0  # seconds of a peer's first call, in which its start-up is lost
 
 
@@ -39,7 +40,7 @@ def timed(call: Call) -> tuple[float, Any]:
 def warm(call: Call) -> tuple[float, Any]:
     """The median seconds of up to 100 calls, and the last one's result."""
     times: list[float] = []
-    while len(times) < 100 and sum(times) < ENOUGH:
+    while len(times) < 100 and sum(times) < (ENOUGH if len(times) >= 3 else TOO_LONG):
         result = None  # or two results would count in the memory
         seconds, result = timed(call)
         times.append(seconds)
