@@ -22,17 +22,16 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
         and depth % 8 == 0
         and query.shape[1] % 2 == key.shape[1] % 2 == 0
     )
-    if fused or key.shape[1] < MANY_TOKENS:
-        return jax.nn.dot_product_attention(
-            query, key, value, implementation="cudnn" if fused else "xla"
-        )
+    if fused:
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
     heads = [jnp.moveaxis(x, 2, 0) for x in (query, key, value)]
-    return jnp.moveaxis(jax.lax.map(_one_head, heads), 0, 2)
+    if key.shape[1] < MANY_TOKENS:
+        return jax.vmap(_one_head, out_axes=2)(heads)
+    return jnp.moveaxis(jax.lax.map(jax.checkpoint(_one_head), heads), 0, 2)  # keeps no scores
 
 
-@jax.checkpoint
 def _one_head(inputs: list[jax.Array]) -> jax.Array:
-    """Keeps no scores for the gradient. Dividing last is three times as fast on a CPU."""
+    """Dividing last is up to three times as fast on a CPU."""
     query, key, value = inputs
     product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
     scores = product("bqd,bkd->bqk", query * query.shape[-1] ** -0.5, key)

@@ -4,6 +4,7 @@ The denoiser works on (latent - mean) / spread, under noise that is correlated l
 error and moves with the rain. With a denoiser that outputs zero, the members are this Gaussian.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -34,14 +35,14 @@ class Guess(NamedTuple):
     colour: jax.Array  # the weights of the noise's scales, of length 1
     detail: jax.Array  # the gain of the advected frame's finest octave
 
-    def noise(self, fields: jax.Array, others: jax.Array | None = None) -> jax.Array:
+    def noise(self, fields: jax.Array, others: Sequence[jax.Array] = ()) -> jax.Array:
         """Latent noise of unit variance from `noise_fields`, stratified with `others`' if given."""
         count = len(NOISE_SCALES)
 
         def mix(fields: jax.Array) -> jax.Array:
-            return (fields[..., :count] * self.colour).sum(-1, keepdims=True)
+            return sum(fields[..., n, None] * self.colour[..., n, None] for n in range(count))
 
-        level = mix(fields) if others is None else stratify(mix(fields), mix(others))
+        level = stratify(mix(fields), list(map(mix, others))) if others else mix(fields)
         return jnp.concatenate([level, fields[..., count:]], -1)
 
 
@@ -92,8 +93,8 @@ def noise_fields(white: jax.Array, shift: jax.Array) -> jax.Array:
     return jnp.stack(fields, -1)[jnp.arange(leads)[:, None, None], row, column]
 
 
-def stratify(own: jax.Array, others: jax.Array) -> jax.Array:
-    """Moves standard normal `own` so that it and `others` [n, ...] form a Latin hypercube.
+def stratify(own: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
+    """Moves standard normal `own` so that it and n `others` form a Latin hypercube.
 
     Applied to each of n + 1 independent fields, it leaves one of them and their negatives in every
     1 / (2n + 2) of probability, at every point. A field keeps its rank by size, and its place in
@@ -101,10 +102,12 @@ def stratify(own: jax.Array, others: jax.Array) -> jax.Array:
     each field stays standard normal; and neighbours that cross meet at their strata's border, so
     it stays continuous.
     """
-    tail, tails = 2 * ndtr(-jnp.abs(own)), 2 * ndtr(-jnp.abs(others))
-    lower = tails < tail
-    below, above = jnp.where(lower, tails, 0).max(0), jnp.where(lower, 1, tails).min(0)
-    place = (lower.sum(0) + (tail - below) / (above - below + 1e-12)) / (len(others) + 1)
+    tail, rank, below, above = 2 * ndtr(-jnp.abs(own)), 0, 0, 1
+    for other in (2 * ndtr(-jnp.abs(field)) for field in others):
+        rank += other < tail
+        below = jnp.where(other < tail, jnp.maximum(below, other), below)
+        above = jnp.where(other < tail, above, jnp.minimum(above, other))
+    place = (rank + (tail - below) / (above - below + 1e-12)) / (len(others) + 1)
     return -jnp.sign(own) * ndtri(jnp.maximum(place, 1e-7) / 2)
 
 

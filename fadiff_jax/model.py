@@ -12,9 +12,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from einops import repeat
 
 from fadiff_jax import guidance
-from fadiff_jax.autoencoder import coders, enlarge
+from fadiff_jax.autoencoder import coders
 from fadiff_jax.first_guess import FirstGuess, Guess
 from fadiff_jax.network import FahtNet
 from fadiff_jax.scaling import Scaling
@@ -151,8 +152,8 @@ class FADiff:
             return self.decode(params, latents)
         frames = self.decode(params, guess.mean + guess.spread * latents)
         gain, near_rain = (
-            enlarge(cells, method="nearest")[..., 0]
-            for cells in (guess.detail, guess.spread[..., :1])
+            repeat(cells[..., 0], "... h w -> ... (h i) (w j)", i=FACTOR, j=FACTOR)
+            for cells in (guess.detail, guess.spread)
         )
         textured = frames + jnp.tanh(3 * jax.nn.relu(frames)) * gain * given["detail"]
         return jnp.where(near_rain > 0, textured, 0)

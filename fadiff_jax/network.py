@@ -15,7 +15,30 @@ ZEROS = nn.initializers.zeros
 
 
 def normalise(x: jax.Array) -> jax.Array:
-    return nn.LayerNorm(use_bias=False, use_scale=False, dtype=x.dtype)(x)
+    """Zero mean and unit variance over the channels.
+
+    A CPU takes the means as matrix products. Around a reduction, XLA there stores each operand of
+    the sums that lead to it, such as all the taps of a convolution.
+    """
+
+    def mean(values: jax.Array) -> jax.Array:
+        if jax.default_backend() != "cpu":
+            return values.mean(-1, keepdims=True)
+        return (values @ jnp.full(x.shape[-1], 1 / x.shape[-1], jnp.float32))[..., None]
+
+    exact = x.astype(jnp.float32)
+    centre = mean(exact)
+    variance = jnp.maximum(mean(exact**2) - centre**2, 0)
+    return ((exact - centre) * jax.lax.rsqrt(variance + 1e-6)).astype(x.dtype)
+
+
+class LayerNorm(nn.Module):
+    """`nn.LayerNorm` by way of `normalise`."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return (normalise(x) * scale + self.param("bias", ZEROS, x.shape[-1:])).astype(x.dtype)
 
 
 def modulation(level: jax.Array, count: int, dtype: Any) -> list[jax.Array]:
@@ -57,7 +80,7 @@ class LocalMixer(nn.Module):
         if self.settings.convolution:
             spread = nn.initializers.normal(size**-1.5)
             x = depthwise(x, self.param("depthwise", spread, (size, size, size, channels)))
-            x = nn.LayerNorm(dtype=x.dtype)(x)
+            x = LayerNorm()(x)
             # ConvNeXt starts this at 1e-6, which behind a zero gate would stop the gradient.
             scale = self.param("layer_scale", nn.initializers.ones, (channels,))
         x = nn.gelu(dense(x, self.settings.expansion * channels))

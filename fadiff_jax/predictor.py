@@ -70,7 +70,7 @@ class Nowcaster:
         """`predict`, one member at a time, for `write_members`."""
         field = self._read(rain, steps, members, seed)
         return (
-            self._label(field, member[None], index, seed)
+            self._label(field, member[None].copy(), index, seed)
             for index, member in enumerate(self._members(field, steps, members, seed))
         )
 
@@ -99,7 +99,10 @@ class Nowcaster:
         return output_dataset({self.name: forecast}, field, model=self.weights.identity | about)
 
     def _members(self, field: Field, steps: int, members: int, seed: int) -> Iterator[np.ndarray]:
-        """[lead, y, x] each. Past the trained length, a member goes on from its own last frames."""
+        """[lead, y, x] each, valid until the next is asked for.
+
+        Past the trained length, a member goes on from its own last frames.
+        """
         settings, (height, width) = self.settings.model, field.grid.shape
         frames = field.column
         shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
@@ -140,7 +143,7 @@ class Nowcaster:
     def _run(
         self, start: Start, members: Iterable[int], seed: int, lead: int, unknown: np.ndarray
     ) -> Iterator[np.ndarray]:
-        """One run of the network for each member, with its tiles blended."""
+        """One run of the network for each member, with its tiles blended into one reused array."""
         leads = self.settings.model.leads
 
         def by_tile(noise: np.ndarray) -> list[np.ndarray]:
@@ -166,13 +169,13 @@ class Nowcaster:
 
         sample = functools.partial(_sample, self.model, self.settings.sampler)
         results = on_devices(sample, self.params, jobs())
+        total = np.empty((leads, *unknown.shape), "float32")
         for _ in members:
-            total = np.zeros((leads, *unknown.shape), "float32")
+            total[:] = np.where(unknown, np.float32("nan"), np.float32(self.model.scaling.lowest))
             for tile, excess in zip(
                 start.tiles, itertools.islice(results, len(start.tiles)), strict=True
             ):
                 tile.add(total, excess, FACTOR)
-            total += np.where(unknown, np.float32("nan"), np.float32(self.model.scaling.lowest))
             yield total
 
     def reconstruct(self, frames: np.ndarray) -> np.ndarray:
@@ -199,7 +202,7 @@ def _condition(model: FADiff, params: Params, prepared: dict[str, jax.Array]) ->
 def _sample(model: FADiff, sampler: Sampler, params: Params, job: Any) -> jax.Array:
     """The excess over the dry value, which blends with the zeros of tiles left out."""
     (given, guess), (noise, *others) = job
-    noise = guess.noise(noise, jnp.stack(others)) if guess else noise
+    noise = guess.noise(noise, others) if guess else noise
     scaled = model.sample(params, given, guess, noise, sampler)[0]
     excess = model.scaling.expand(scaled) - model.scaling.lowest
     return excess * (excess >= TRACE)

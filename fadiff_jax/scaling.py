@@ -39,4 +39,5 @@ class Scaling:
         if self.value_range:
             low, high = self.value_range
             return low + (jnp.clip(scaled, -1, 1) + 1) / 2 * (high - low)
-        return (2 * jnp.expm1(jnp.clip(scaled, 0, self.compress(jnp.array(HEAVIEST))) / 2)) ** 2
+        half = jnp.clip(scaled, 0, self.compress(jnp.array(HEAVIEST))) / 2
+        return (2 * (jnp.exp(half) - 1)) ** 2

@@ -56,8 +56,8 @@ def test_long_attention_has_the_plain_gradient_and_gathers_no_batch():
 def test_gpus_ask_cudnn_for_attention_in_bfloat16_only(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *_, implementation: implementation)
-    x = np.zeros((1, 512, 8, 64), "float32")
-    assert layers.attention(x, x, x) == "xla"
+    x = np.ones((1, 16, 2, 64), "float32")
+    np.testing.assert_allclose(layers.attention(x, x, x), x, rtol=1e-6)
     assert layers.attention(*[x.astype(jax.numpy.bfloat16)] * 3) == "cudnn"
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from fadiff_jax.autoencoder import coders
 from fadiff_jax.model import FADiff
-from fadiff_jax.network import FahtNet, drop_path
+from fadiff_jax.network import FahtNet, LayerNorm, drop_path
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Autoencoder, Denoiser, Model
 
@@ -68,6 +69,15 @@ def test_remat_and_bfloat16_compute_the_same_function():
     other = jax.jit(FahtNet(SMALL, jnp.bfloat16, remat=True).apply)(params, NOISY, TIME, PAST)
     assert other.dtype == jnp.float32
     assert np.std(other - plain) < 0.05 * np.std(plain)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "tpu"])
+def test_each_form_of_the_layer_norm_is_flaxs(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    x, (scale, bias) = 3 * NOISY + 1, RNG.standard_normal((2, 4), "float32")
+    params = {"params": {"scale": scale, "bias": bias}}
+    expected = nn.LayerNorm().apply(params, x)
+    np.testing.assert_allclose(LayerNorm().apply(params, x), expected, atol=1e-4)
 
 
 def test_drop_path_is_unbiased_and_rises_with_depth():

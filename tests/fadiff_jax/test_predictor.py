@@ -71,6 +71,11 @@ def test_a_member_depends_on_the_seed_and_its_number_alone(model, rain, referenc
     assert np.abs(values(model, rain, seed=1) - larger[:2]).mean() > 0.01
 
 
+def test_streamed_members_can_be_kept(model, rain, reference):
+    parts = list(model.stream(rain, members=2))
+    np.testing.assert_array_equal([p["precip_rate"][0] for p in parts], reference["precip_rate"])
+
+
 def test_it_rolls_on_past_its_trained_length(model, rain, reference):
     longer = values(model, rain, steps=15)
     np.testing.assert_array_equal(longer[:, :12], reference["precip_rate"])
