@@ -73,7 +73,7 @@ class Conserving(nn.Module):
     @nn.compact
     def __call__(self, coarse: jax.Array) -> Estimate:
         level = jnp.log(coarse + TRACE)
-        steps = neighbours(level) - level[..., None]
+        steps = jnp.stack(neighbours(level), -1) - level[..., None]
         own = jnp.stack([level / 2, coarse > 0], -1)
         x = jnp.concatenate([steps, jnp.tanh(4 * steps), own], -1)
         x = nn.Conv(self.settings.widths[0], (3, 3), dtype=self.dtype)(x)

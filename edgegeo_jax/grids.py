@@ -40,12 +40,11 @@ def conserve(fine: jax.Array, coarse: jax.Array) -> jax.Array:
     return fine * repeat(coarse / coarsen(fine))
 
 
-def neighbours(field: jax.Array) -> jax.Array:
-    """The 3x3 window around each pixel, row by row in a new last axis; edges are replicated."""
+def neighbours(field: jax.Array) -> list[jax.Array]:
+    """The 3x3 window around each pixel as nine maps, row by row; edges are replicated."""
     height, width = field.shape[-2:]
     padded = jnp.pad(field, [(0, 0)] * (field.ndim - 2) + [(1, 1), (1, 1)], "edge")
-    shifts = [padded[..., i : i + height, j : j + width] for i in range(3) for j in range(3)]
-    return jnp.stack(shifts, -1)
+    return [padded[..., i : i + height, j : j + width] for i in range(3) for j in range(3)]
 
 
 def laplacian(field: jax.Array) -> jax.Array:

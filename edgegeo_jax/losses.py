@@ -50,7 +50,7 @@ def haar_loss(error: jax.Array) -> jax.Array:
 def edge_loss(error: jax.Array, observed: jax.Array) -> jax.Array:
     """The mean of sqrt(Lap(error)^2 + 0.001^2), where the pixels around were observed."""
     charbonnier = jnp.sqrt(laplacian(error) ** 2 + CHARBONNIER**2)
-    return masked_mean(charbonnier, neighbours(observed).all(-1))
+    return masked_mean(charbonnier, jnp.stack(neighbours(observed)).all(0))
 
 
 def relative_loss(error: jax.Array, coarse: jax.Array) -> jax.Array:

@@ -4,6 +4,8 @@ The paper names them without formulas; these are the usual ones of GIS. Edges ar
 factor is NaN wherever its stencil touches a void.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -21,18 +23,19 @@ TYPICAL = {
 }
 
 
-def _differences(field: jax.Array) -> jax.Array:
-    return neighbours(field) - field[..., None]
+def _differences(field: jax.Array) -> list[jax.Array]:
+    """As separate maps, their sums run in one pass; a stack of them is several times slower."""
+    return [other - field for other in neighbours(field)]
 
 
-def _horn(differences: jax.Array, spacing: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _horn(differences: list[jax.Array], spacing: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The rise per metre eastward and northward (Horn 1981): rows and columns weighted 1, 2, 1."""
-    east = (differences * jnp.array([-1.0, 0, 1, -2, 0, 2, -1, 0, 1])).sum(-1)
-    north = (differences * jnp.array([1.0, 2, 1, 0, 0, 0, -1, -2, -1])).sum(-1)
+    nw, n, ne, w, _, e, sw, s, se = differences
+    east, north = ne + 2 * e + se - (nw + 2 * w + sw), nw + 2 * n + ne - (sw + 2 * s + se)
     return east / (8 * spacing[..., 1, None, None]), north / (8 * spacing[..., 0, None, None])
 
 
-def _slope(differences: jax.Array, spacing: jax.Array) -> jax.Array:
+def _slope(differences: list[jax.Array], spacing: jax.Array) -> jax.Array:
     return jnp.degrees(jnp.arctan(jnp.hypot(*_horn(differences, spacing))))
 
 
@@ -53,14 +56,17 @@ def terrain_factors(elevation: jax.Array, spacing: jax.Array) -> dict[str, jax.A
     slope = _slope(rise, spacing)
     flat = slope == 0
     aspect = jnp.where(flat, 0, jnp.degrees(jnp.arctan2(-east, -north)) % 360)
-    turn = (_differences(aspect) + 180) % 360 - 180
+    turns = [
+        ((turn + 180) % 360 - 180) * ~(other | flat)
+        for turn, other in zip(_differences(aspect), neighbours(flat), strict=True)
+    ]
     return {
         "elevation": elevation,
         "slope": slope,
         "slope_gradient": _slope(_differences(slope), spacing),
         "aspect": aspect,
-        "aspect_gradient": _slope(turn * ~(neighbours(flat) | flat[..., None]), spacing),
-        "relief": rise.max(-1) - rise.min(-1),
+        "aspect_gradient": _slope(turns, spacing),
+        "relief": functools.reduce(jnp.maximum, rise) - functools.reduce(jnp.minimum, rise),
         "roughness": 1 / jnp.cos(jnp.radians(slope)),
     }
 

@@ -113,3 +113,11 @@ def test_the_analysis_finds_a_factor_that_correlation_misses():
     assert abs(rows[0]["correlation"]) < 0.15
     assert rows[0]["importance"] > 0.9
     assert fit["importance"] > 0.8
+
+
+def test_every_factor_is_unknown_around_a_void_of_a_large_grid():
+    elevation = np.indices((256, 256), "float32").sum(0)
+    elevation[9, 9] = np.nan
+    voids = {name: int(np.isnan(factor).sum()) for name, factor in factors(elevation).items()}
+    windows = {"elevation": 1, "slope_gradient": 25, "aspect_gradient": 25}
+    assert voids == dict.fromkeys(voids, 9) | windows
