@@ -4,6 +4,7 @@ The denoiser works on (latent - mean) / spread, under noise that is correlated l
 error and moves with the rain. With a denoiser that outputs zero, the members are this Gaussian.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,7 +41,9 @@ class Guess(NamedTuple):
         count = len(NOISE_SCALES)
 
         def mix(fields: jax.Array) -> jax.Array:
-            return sum(fields[..., n, None] * self.colour[..., n, None] for n in range(count))
+            # Term by term: on a CPU, a reduction over so short an axis is several times slower.
+            terms = (fields[..., n, None] * self.colour[..., n, None] for n in range(count))
+            return functools.reduce(jnp.add, terms)
 
         level = stratify(mix(fields), list(map(mix, others))) if others else mix(fields)
         return jnp.concatenate([level, fields[..., count:]], -1)
@@ -102,7 +105,8 @@ def stratify(own: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
     each field stays standard normal; and neighbours that cross meet at their strata's border, so
     it stays continuous.
     """
-    tail, rank, below, above = 2 * ndtr(-jnp.abs(own)), 0, 0, 1
+    tail = 2 * ndtr(-jnp.abs(own))
+    rank, below, above = jnp.zeros_like(tail), jnp.zeros_like(tail), jnp.ones_like(tail)
     for other in (2 * ndtr(-jnp.abs(field)) for field in others):
         rank += other < tail
         below = jnp.where(other < tail, jnp.maximum(below, other), below)
