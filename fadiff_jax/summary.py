@@ -16,32 +16,31 @@ def summarise(forecast: xr.Dataset, thresholds: Sequence[float] = THRESHOLDS) ->
     `forecast` is read one lead at a time, so it may be an open file larger than memory.
     """
     rain = forecast["precip_rate"]
-    time = find_axes(rain).dims["time"]
-    means, matched, chances, times = [], [], [], []
+    dims = find_axes(rain).dims
+    time, shape = dims["time"], [rain.sizes[dims[role]] for role in ("time", "y", "x")]
+    maps, times = np.empty((2 + len(thresholds), *shape), "float32"), []
+    means, matched, *chances = maps
     for lead in range(rain.sizes[time]):
         field = to_field(rain.isel({time: [lead]}))
         members = field.values[:, 0]
-        means.append(products.mean(members))
-        matched.append(products.matched_mean(members))
-        chances.append(products.exceedance(members, thresholds))
+        means[lead], matched[lead] = products.mean(members), products.matched_mean(members)
+        maps[2:, lead] = products.exceedance(members, thresholds)
         times.append(field.times[0])
     step = (times[0] - field.reference_time) / np.timedelta64(1, "s")
 
-    def label(values: Sequence[np.ndarray] | np.ndarray, units: str, text: str) -> xr.DataArray:
+    def label(values: np.ndarray, units: str, text: str) -> xr.DataArray:
         attrs = {"units": units, "long_name": text}
-        return field.grid.label(np.asarray(values), {"time": np.array(times)}, attrs)
+        return field.grid.label(values, {"time": np.array(times)}, attrs)
 
     variables = {
         "precip_rate": label(matched, "mm h-1", "probability-matched ensemble mean"),
         "mean_rate": label(means, "mm h-1", "ensemble mean"),
         "accumulation": label(
-            products.accumulation(np.array(means), step),
-            "mm",
-            "mean total since the reference time",
+            products.accumulation(means, step), "mm", "mean total since the reference time"
         ),
     }
-    for index, threshold in enumerate(thresholds):
+    for chance, threshold in zip(chances, thresholds, strict=True):
         name = f"probability_{threshold:g}".replace(".", "p")
         text = f"share of members with at least {threshold:g} mm/h"
-        variables[name] = label([lead[index] for lead in chances], "1", text)
+        variables[name] = label(chance, "1", text)
     return output_dataset(variables, field, model=forecast.attrs)
