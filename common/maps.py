@@ -20,6 +20,11 @@ def coarsen(maps: Any, factor: int) -> Any:
     return reduce(maps, "... (h i) (w j) -> ... h w", "mean", i=factor, j=factor)
 
 
+def fill_blocks(maps: Any, factor: int) -> Any:
+    """Each value in all pixels of a square block, in NumPy or JAX."""
+    return maps.repeat(factor, -1).repeat(factor, -2)
+
+
 def gaussian_matrix(size: int, sigma: jax.Array | float, reach: float) -> jax.Array:
     """Smooths one axis, with zeros outside it, at the same cost for any `sigma`.
 

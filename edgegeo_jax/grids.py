@@ -21,7 +21,7 @@ def coarsen(fine: Any) -> Any:
 
 def repeat(coarse: Any) -> Any:
     """Each cell's value in all of its pixels."""
-    return coarse.repeat(FACTOR, -1).repeat(FACTOR, -2)
+    return maps.fill_blocks(coarse, FACTOR)
 
 
 def bicubic(coarse: jax.Array) -> jax.Array:

@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from einops import repeat
 
 from fadiff_jax import guidance
 from fadiff_jax.autoencoder import coders
@@ -23,7 +22,7 @@ from fadiff_jax.settings import CHANNELS, FACTOR, Model, Sampler
 from motion3d_jax.flow import estimate_flow
 from precip_common.diffusion import schedules, solvers
 from precip_common.layers import apply
-from precip_common.maps import coarsen
+from precip_common.maps import coarsen, fill_blocks
 from precip_common.training.devices import compute_dtype
 
 Params = dict[str, Any]  # encoder, decoder, network and, if there is one, first_guess
@@ -151,10 +150,7 @@ class FADiff:
         if not guess:
             return self.decode(params, latents)
         frames = self.decode(params, guess.mean + guess.spread * latents)
-        gain, near_rain = (
-            repeat(cells[..., 0], "... h w -> ... (h i) (w j)", i=FACTOR, j=FACTOR)
-            for cells in (guess.detail, guess.spread)
-        )
+        gain, near_rain = (fill_blocks(x[..., 0], FACTOR) for x in (guess.detail, guess.spread))
         textured = frames + jnp.tanh(3 * jax.nn.relu(frames)) * gain * given["detail"]
         return jnp.where(near_rain > 0, textured, 0)
 

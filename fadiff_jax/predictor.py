@@ -170,8 +170,9 @@ class Nowcaster:
         sample = functools.partial(_sample, self.model, self.settings.sampler)
         results = on_devices(sample, self.params, jobs())
         total = np.empty((leads, *unknown.shape), "float32")
+        dry = np.where(unknown, np.float32("nan"), np.float32(self.model.scaling.lowest))
         for _ in members:
-            total[:] = np.where(unknown, np.float32("nan"), np.float32(self.model.scaling.lowest))
+            total[:] = dry
             for tile, excess in zip(
                 start.tiles, itertools.islice(results, len(start.tiles)), strict=True
             ):

@@ -19,12 +19,12 @@ def summarise(forecast: xr.Dataset, thresholds: Sequence[float] = THRESHOLDS) ->
     dims = find_axes(rain).dims
     time, shape = dims["time"], [rain.sizes[dims[role]] for role in ("time", "y", "x")]
     maps, times = np.empty((2 + len(thresholds), *shape), "float32"), []
-    means, matched, *chances = maps
+    means, matched, chances = maps[0], maps[1], maps[2:]
     for lead in range(rain.sizes[time]):
         field = to_field(rain.isel({time: [lead]}))
         members = field.values[:, 0]
         means[lead], matched[lead] = products.mean(members), products.matched_mean(members)
-        maps[2:, lead] = products.exceedance(members, thresholds)
+        chances[:, lead] = products.exceedance(members, thresholds)
         times.append(field.times[0])
     step = (times[0] - field.reference_time) / np.timedelta64(1, "s")
 

@@ -8,6 +8,7 @@ import pytest
 from motion3d_jax import predictor
 from motion3d_jax.flow import estimate_flow
 from precip_common import InputError, open_rain
+from precip_common.advection import extrapolate
 
 
 def same(found, expected, atol=1e-2):
@@ -117,10 +118,16 @@ def test_the_network_changes_the_first_guess(model, rain):
 
 
 def test_a_continental_grid_fits_in_memory(model):
-    """By the compiler's own count for the first guess, the largest program."""
+    """By the compiler's own count for the first guess and for extrapolation in one call."""
+
+    def needs(function, *arguments):
+        memory = function.lower(*arguments).compile().memory_analysis()
+        return sum(getattr(memory, f"{x}_size_in_bytes") for x in ("argument", "output", "temp"))
+
     image = jax.eval_shape(predictor._to_images, jax.ShapeDtypeStruct((1, 3500, 7000), "float32"))
-    memory = predictor._guess.lower([image] * 8).compile().memory_analysis()
-    assert sum(getattr(memory, f"{x}_size_in_bytes") for x in ("argument", "output", "temp")) < 1e9
+    field, flow = (jax.ShapeDtypeStruct(s, "float32") for s in [(3500, 7000), (2, 3500, 7000)])
+    assert needs(predictor._guess, [image] * 8) < 1e9
+    assert needs(extrapolate, field, flow, 16, 4) < 4e9
 
 
 def test_a_real_volume_beats_persistence(model, real_data):
