@@ -1,0 +1,72 @@
+"""Runs and exports of format 1, which commit 2639013 wrote, and the forecasts that it made.
+
+`runs.tar.xz` holds a run and an export of each system: its `:tiny` recipe, narrower, after 20 steps
+of each stage. `forecasts.npz` holds what `forecast` gave for them and for the shipped weights.
+"""
+
+import importlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from precip_common import open_sample
+
+HERE = Path(__file__).parent
+RECIPES = {
+    "motion3d_jax": ("motion", "motion", "model.width=2 model.depth=1"),
+    "fadiff_jax": (
+        "nowcast",
+        "denoiser",
+        "model.autoencoder.width=4 model.denoiser.width=8 data.windows=8 "
+        "train.autoencoder.steps=20",
+    ),
+    "edgegeo_jax": (
+        "downscale",
+        "diffusion",
+        "model.first.widths=(4,) model.unet.width=4 train.first.steps=20",
+    ),
+}
+pytestmark = pytest.mark.parametrize("package", RECIPES)
+
+
+@pytest.fixture
+def runs(tmp_path):
+    shutil.unpack_archive(HERE / "runs.tar.xz", tmp_path, filter="data")
+    return tmp_path
+
+
+def forecast(package, weights):
+    model, rain = importlib.import_module(package).load(weights), open_sample()[4:12, 56:96, 120:168]
+    if package == "motion3d_jax":
+        return model.predict(rain, steps=3)["precip_rate"]
+    if package == "fadiff_jax":
+        return model.predict(rain, steps=3, members=2, seed=1)["precip_rate"]
+    return model.predict(rain[-1:, :16, :16], members=2, seed=1)["precip_rate"]
+
+
+def assert_pinned(found, name):
+    """Processors round differently, so a few pixels may cross a threshold."""
+    expected = np.load(HERE / "forecasts.npz")[name]
+    assert np.nanmax(expected) > 1
+    assert np.isclose(found, expected, rtol=2e-3, atol=2e-3, equal_nan=True).mean() > 0.998
+
+
+def test_the_shipped_weights_forecast_what_they_did(package):
+    assert_pinned(forecast(package, None), f"{package}.shipped")
+
+
+def test_a_run_and_its_export_forecast_what_they_did(package, runs):
+    for weights in (package, f"{package}.npz"):
+        assert_pinned(forecast(package, runs / weights), f"{package}.run")
+
+
+def test_a_run_resumes(package, runs, cli, no_report):
+    config, stage, settings = RECIPES[package]
+    flags = [f"--config.{word}" for word in (*settings.split(), f"train.{stage}.steps=22")]
+    workdir = runs / package
+    assert cli(package, f"--config=configs/{config}.py:tiny", f"--workdir={workdir}", *flags) == 0
+    assert json.loads((workdir / "run.json").read_text())["stages"][stage]["step"] == 22
+    assert np.nanmax(forecast(package, workdir)) > 1
