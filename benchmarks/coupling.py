@@ -1,7 +1,5 @@
 """python -m benchmarks.coupling: what coupling a volume's levels gains, on synthetic storms."""
 
-import dataclasses
-
 import numpy as np
 import xarray as xr
 
@@ -29,7 +27,11 @@ def main() -> None:
         wind = np.array([3, -2]) + shear * np.arange(LEVELS)[:, None] * np.array([0.8, 0.6])
         volumes = [column(seed, wind) for seed in range(SEEDS)]
         for name, coupled in (("independent", False), ("coupled", True)):
-            model, squares, sums = dataclasses.replace(shipped, coupling=coupled), [], np.zeros(2)
+            model, squares, sums = (
+                shipped.with_settings({"prediction.coupling": coupled}),
+                [],
+                np.zeros(2),
+            )
             for rain in volumes:
                 result = model.predict(rain[:8], STEPS)
                 error = np.hypot(*(result[c] - rain.attrs[c][:, None, None] for c in "uv"))

@@ -30,14 +30,15 @@ from edgegeo_jax.predictor import Downscaler
 from fadiff_jax.data import open_source
 from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
-from precip_common import layers
+from precip_common.backend import compute_dtype
 from precip_common.datasets.synthetic import storm
-from precip_common.maps import coarsen
-from precip_common.training.devices import compute_dtype, make_mesh
-from precip_common.training.feed import batches
+from precip_common.numerics import forms
+from precip_common.numerics.filters import coarsen
+from precip_common.training.batches import batches
+from precip_common.training.devices import make_mesh
 from precip_common.training.stage import Batch, Params, Stage
 from precip_common.training.step import State, Steps
-from precip_common.training.weights import Weights
+from precip_common.weights import ModelCard, Weights
 
 NOWCAST = fadiff_jax.settings.Settings(
     data=fadiff_jax.settings.Data(dataset="sevir", synthetic=True)
@@ -56,7 +57,9 @@ def _random(init: Callable[[jax.Array], Params]) -> Params:
 
 
 def _autoencoder() -> Stage:
-    return fadiff_jax.stages.autoencoder_stage(NOWCAST, FADIFF, open_source(NOWCAST))
+    return fadiff_jax.stages.autoencoder_stage(
+        NOWCAST, FADIFF, open_source(NOWCAST, NOWCAST.frames)
+    )
 
 
 def _denoiser() -> Stage:
@@ -112,7 +115,7 @@ def _operations(make_stage: Callable[[], Stage], batch: int) -> float:
     """With plain attention, since XLA counts a loop's body once and cuDNN's work not at all."""
     steps, data = _steps_and_batch(make_stage, batch)
     with (
-        mock.patch.object(layers, "MANY_TOKENS", np.inf),
+        mock.patch.object(forms, "MANY_TOKENS", np.inf),
         mock.patch.object(jax, "default_backend", lambda: "plain"),
     ):
         return steps.train.lower(steps.abstract_state, data).cost_analysis()["flops"]
@@ -135,18 +138,17 @@ def _forecast(solver: str, calls: int) -> Call:
     params = jax.device_put(_random(_autoencoder().init) | _random(FADIFF.init))
     given = jax.tree.map(lambda x: jnp.asarray(x[None]), GIVEN)
     sampler = fadiff_jax.settings.Sampler(solver, calls)
-    return partial(
-        jax.jit(partial(FADIFF.sample, sampler=sampler)), params, given, None, given["past"]
-    )
+    return partial(jax.jit(partial(FADIFF.sample, sampler=sampler)), params, given, given["past"])
 
 
 def _refinement(calls: int) -> Call:
     model = EdgeGeoDiff(DOWNSCALING.model)
     params = {"first": _random(model.init_first), "diffusion": _random(model.init_diffusion)}
     constants = {"peak": SCALES.peak, "scales": {}}
-    record = {"config": dataclasses.asdict(DOWNSCALING), "constants": constants}
     coarse, hills = coarse_and_hills(128)
-    refine = Downscaler(Weights(params, record, "random")).refine
+    refine = Downscaler(
+        Weights(params, ModelCard(DOWNSCALING, constants=constants), "random")
+    ).refine
     return partial(refine, coarse.values[0], hills.values, (750, 750), [0], calls=calls)
 
 

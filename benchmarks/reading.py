@@ -10,14 +10,9 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.timing import Call, Case, storm
-from precip_common.fields import (
-    open_rain,
-    output_dataset,
-    rate_to_dbz,
-    recent,
-    write_netcdf,
-)
-from precip_common.fields.gridding import Site, Sweep, beam_position
+from precip_common.fields import output_dataset, rate_to_dbz, recent
+from precip_common.io import open_rain, write_netcdf
+from precip_common.io.gridding import Site, Sweep, beam_position
 
 # The scan strategy of the Czech radar at Brdy: elevations, and gates of 500 m on 360 rays.
 ELEVATIONS = (0.1, 0.5, 0.9, 1.3, 1.7, 2.2, 3.2, 4.5, 6.3, 8.7, 13.7, 21.6)

@@ -8,8 +8,6 @@ all three shipped models.
 """
 
 import argparse
-import copy
-import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +17,14 @@ import numpy as np
 import xarray as xr
 
 from edgegeo_jax.baselines import interpolations
-from fadiff_jax.evaluation import advected
+from edgegeo_jax.report import coarsened
+from fadiff_jax.report import advected
 from precip_common import open_rain
-from precip_common.datasets.series import wettest
-from precip_common.fields import list_files, north_up, recent
+from precip_common.datasets.cases import Case, spread, wettest
+from precip_common.fields import Field, to_field
+from precip_common.io import list_files
 from precip_common.verification import THRESHOLDS, Scores, baselines
-from precip_common.verification.comparison import Method
+from precip_common.verification.evaluation import score_cases
 
 HISTORY, SIZE, STARTS, MEMBERS, FACTOR = 8, 320, 4, 8, 4
 TASKS = {
@@ -42,21 +42,19 @@ COLUMNS = {
 }
 
 
-def cases(event: xr.DataArray, task: str) -> Iterator[tuple[xr.DataArray, np.ndarray]]:
-    """What a method is given, and the north-up truth."""
-    leads, rain = TASKS[task][1], wettest(event, SIZE)
-    rain = rain[:, : rain.shape[1] // FACTOR * FACTOR, : rain.shape[2] // FACTOR * FACTOR]
-    starts = np.arange(HISTORY, len(rain) - leads + 1)
-    cover = (rain.values[starts - 1] >= THRESHOLDS[0]).mean((1, 2))
+Method = Callable[[Case], np.ndarray]  # north-up (member, time, y, x)
+
+
+def cases(event: Field, task: str) -> Iterator[Case]:
+    leads, event = TASKS[task][1], event.part(slice(None), *wettest(event, SIZE))
+    starts = np.arange(HISTORY, len(event.times) - leads + 1)
+    cover = (event.values[starts - 1] >= THRESHOLDS[0]).mean((1, 2))
     starts = starts[cover >= np.median(cover)]
-    for start in starts[np.linspace(0, len(starts) - 1, STARTS).round().astype(int)]:
-        truth, given = rain[start : start + leads], rain[start - HISTORY : start]
-        seen = north_up(given)[-1]
-        if task == "downscale":
-            blocks = truth.coarsen(dict.fromkeys(truth.dims[1:], FACTOR))
-            given = blocks.reduce(np.mean).assign_attrs(truth.attrs)
-            seen = north_up(given).repeat(FACTOR, 1).repeat(FACTOR, 2)
-        yield given, np.where(np.isnan(seen), np.nan, north_up(truth))
+    for start in starts[spread(len(starts), STARTS)]:
+        past, future = (
+            event.part(slice(*s)) for s in ((start - HISTORY, start), (start, start + leads))
+        )
+        yield coarsened(future, 0) if task == "downscale" else Case.after(past, future)
 
 
 def ours(task: str, model: Any, **changes: Any) -> Method:
@@ -65,30 +63,24 @@ def ours(task: str, model: Any, **changes: Any) -> Method:
         "motion": {"steps": 16},
         "downscale": {"members": MEMBERS},
     }[task] | changes
-
-    def predict(given: xr.DataArray) -> np.ndarray:
-        values = north_up(model.predict(given, **options)["precip_rate"])
-        return values.reshape(-1, *values.shape[-3:])
-
-    return predict
+    return lambda case: model.forecast(case.given, **options).stacked()
 
 
 def peers(task: str) -> dict[str, Method]:
     def on_arrays(method: Callable[..., np.ndarray], /, **options: Any) -> Method:
-        return lambda given: method(north_up(given), TASKS[task][1], **options)
+        return lambda case: method(case.given.values, len(case.truth), **options)
 
-    def steps(given: xr.DataArray) -> np.ndarray:
-        field = recent(given, HISTORY)
-        scales = {"spacing": float(np.mean(field.grid.spacing)), "step": field.step}
-        return baselines.steps_ensemble(field.values, 12, MEMBERS, **scales)
+    def steps(case: Case) -> np.ndarray:
+        scales = {"spacing": float(np.mean(case.grid.spacing)), "step": case.given.step}
+        return baselines.steps_ensemble(case.given.values, len(case.truth), MEMBERS, **scales)
 
     def interpolated(name: str) -> Method:
-        return lambda given: interpolations(north_up(given)[0])[name][None]
+        return lambda case: interpolations(case.given.values[0])[name][None]
 
     if task == "downscale":
         rainfarm = functools.partial(baselines.rainfarm, factor=FACTOR, members=MEMBERS)
         return {name: interpolated(name) for name in ("bicubic", "conserving bicubic")} | {
-            "RainFARM": lambda given: rainfarm(north_up(given)[0])[:, None]
+            "RainFARM": lambda case: rainfarm(case.given.values[0])[:, None]
         }
     methods = {"persistence": on_arrays(baselines.persistence)}
     if task == "motion":
@@ -108,17 +100,15 @@ def variants(task: str, model: Any, args: argparse.Namespace) -> dict[str, Metho
     """The model as it is, and as the flags ask to vary it."""
     methods = {"": ours(task, model)}
     if task == "motion" and model.settings.model.first_guess:
-        methods["first guess alone"] = ours(task, dataclasses.replace(model, network=False))
+        methods["first guess alone"] = ours(
+            task, model.with_settings({"prediction.network": False})
+        )
     if task == "downscale":
         methods["first stage alone"] = ours(task, model, members=0)
     for choice in args.sampler:
         solver, _, calls = choice.rpartition(":")
-        record = copy.deepcopy(model.weights.record)
-        record["config"]["sampler"] |= {"calls": int(calls)} | (
-            {"solver": solver} if solver else {}
-        )
-        varied = type(model)(dataclasses.replace(model.weights, record=record))
-        methods[f"{choice} call(s)"] = ours(task, varied)
+        changes = {"sampler.calls": int(calls)} | ({"sampler.solver": solver} if solver else {})
+        methods[f"{choice} call(s)"] = ours(task, model.with_settings(changes))
     if args.terrain:
         true = xr.load_dataset(args.terrain, decode_coords="all")["elevation"]
         methods["true terrain"] = ours(task, model, terrain=true)
@@ -127,12 +117,10 @@ def variants(task: str, model: Any, args: argparse.Namespace) -> dict[str, Metho
     return methods
 
 
-def score(method: Method, event: list[tuple[xr.DataArray, np.ndarray]]) -> list[float]:
-    scores = Scores(THRESHOLDS, spectra=True)
-    for given, truth in event:
-        scores.add(method(given), truth)
-    pooled = scores.result()["pooled"]
-    return [np.nanmean(pooled[name]) for name in COLUMNS]
+def score(method: Method, event: list[Case]) -> list[float]:
+    new_scores = functools.partial(Scores, THRESHOLDS, spectra=True)
+    results = score_cases(event, lambda case: {"": method(case)}, new_scores)
+    return [np.nanmean(results.scores[""].result()["pooled"][name]) for name in COLUMNS]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -149,7 +137,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         model = importlib.import_module(TASKS[args.task][0]).load(workdir)
         for name, method in variants(args.task, model, args).items():
             methods[f"{workdir}, {name}" if name else workdir] = method
-    events = [list(cases(open_rain(file).load(), args.task)) for file in list_files(args.events)]
+    events = [list(cases(to_field(open_rain(file)), args.task)) for file in list_files(args.events)]
     print(f"| method | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
     for name, method in methods.items():
         means = np.exp(np.log([score(method, event) for event in events]).mean(0))

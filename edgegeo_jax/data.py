@@ -4,68 +4,34 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import grain
 import numpy as np
-import xarray as xr
 
 from edgegeo_jax.elevation import Elevation
 from edgegeo_jax.grids import coarsen, fill_missing, repeat
-from edgegeo_jax.settings import FACTOR, Data
-from precip_common import maps
+from edgegeo_jax.settings import FACTOR, Data, Settings
 from precip_common.datasets.archive import Archive, open_archive
-from precip_common.datasets.series import Placement, Series, wettest
+from precip_common.datasets.cases import DataSource
+from precip_common.datasets.series import Series, Window
 from precip_common.datasets.synthetic import storm
 from precip_common.errors import InputError
-from precip_common.fields import Grid, list_files, to_field
+from precip_common.fields import Field, Grid
+from precip_common.fields.description import Description
+from precip_common.io import list_files
+from precip_common.numerics import filters
+from precip_common.settings import EvaluationSettings
 
 log = logging.getLogger(__name__)
 Example = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Pair:
-    """North-up maps. All but `coarse` are on the fine grid, and NaN is unknown."""
-
-    coarse: np.ndarray
-    fine: np.ndarray
-    elevation: np.ndarray | None
-    spacing: tuple[float, float]  # of the fine pixels, in metres
-    time: np.datetime64
-
-    @classmethod
-    def of(
-        cls,
-        rain: xr.DataArray,
-        size: int,
-        elevation: np.ndarray | None,
-        coarse: np.ndarray | None = None,
-    ) -> "Pair":
-        """One frame of fine rain, cut to whole cells and to its wettest `size` pixels a side."""
-        field = to_field(rain)
-        if field.members is not None:
-            raise InputError("An ensemble cannot be the truth of an evaluation; give observations.")
-        height, width = (side // FACTOR for side in field.grid.shape)
-        if min(height, width) < 2:
-            raise InputError(f"{field.grid.shape} pixels are too few to coarsen {FACTOR} times.")
-        fine = field.column[0, : FACTOR * height, : FACTOR * width]
-        coarse = coarsen(fine) if coarse is None else coarse
-        cells = xr.DataArray(coarse, {"y": range(height), "x": range(width)}, ("y", "x"))
-        cells = wettest(cells, size // FACTOR)
-        window = tuple(
-            slice(FACTOR * int(cells[dim][0]), FACTOR * (int(cells[dim][-1]) + 1)) for dim in "yx"
-        )
-        return cls(
-            cells.values,
-            np.where(repeat(np.isnan(cells.values)), np.nan, fine[window]),
-            None if elevation is None else elevation[window],
-            field.grid.spacing,
-            field.times[0],
-        )
+def open_source(settings: Settings, frames: int) -> "Pairs":
+    """The pairs that `settings.data` names."""
+    return Pairs(settings.data)
 
 
-class Pairs:
+class Pairs(DataSource):
     """The archive of `data.path`, with the user's coarse files and terrain where they are given."""
 
     def __init__(self, data: Data) -> None:
@@ -93,60 +59,61 @@ class Pairs:
         return {s.grid.key: s.grid for runs in self.archive.splits.values() for s in runs}
 
     @property
-    def description(self) -> dict[str, object]:
+    def description(self) -> Description:
         """The archive's, with the size of the cells that the model is given."""
-        description = self.archive.description
-        return description | {"pixel_size": [FACTOR * size for size in description["pixel_size"]]}
+        low, high = (description := self.archive.description).pixel_size
+        return dataclasses.replace(description, pixel_size=(FACTOR * low, FACTOR * high))
+
+    def origin(self, choice: EvaluationSettings) -> str:
+        return self.archive.origin(choice)
+
+    def cases(self, frames: int, choice: EvaluationSettings) -> Iterator[Field]:
+        return self.archive.cases(frames, choice)
+
+    def companions(self, fine: Field) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The terrain under one whole frame of the archive, and its own coarse frame (1, y, x)."""
+        own = self._coarse.get((fine.grid.key, _minute(fine.times[0])))
+        return self._maps.get(fine.grid.key), own.composite() if own else None
 
     def examples(self, split: str, seed: int) -> grain.MapDataset[Example]:
         """Endless windows: `coarse`, which holds no NaN, `fine`, and terrain if there is any."""
         data, augment = self.data, split == "train"
-        windows = {n: self.archive.placements(split, 1, n * data.size, seed) for n in (1, 2)}
+        windows = {n: self.archive.windows(split, 1, n * data.size, seed) for n in (1, 2)}
 
         def read(index: int) -> Example:
             rng = np.random.default_rng([seed, index])
             zoom = 2 if augment and rng.uniform() < data.halved_share else 1
-            placement = windows[zoom][index]
-            assert placement is not None
-            coarse, fine, elevation = (maps.coarsen(part, zoom) for part in self._read(placement))
+            window = windows[zoom][index]
+            assert window is not None
+            coarse, fine, elevation = (filters.coarsen(part, zoom) for part in self._read(window))
             gain = data.intensity_range ** rng.uniform(-1, 1) if augment else 1.0
             if augment and rng.uniform() < data.terrain_dropout:
                 elevation = np.full_like(fine, np.nan)
             rain = {
                 "coarse": gain * fill_missing(coarse),
                 "fine": gain * np.where(repeat(np.isnan(coarse)), np.nan, fine),
-                "spacing": zoom * np.array(placement.spacing, "float32"),
+                "spacing": zoom * np.array(window.spacing, "float32"),
             }
             return rain | ({"elevation": elevation} if self._maps else {})
 
         return grain.MapDataset.range(1).repeat().map_with_index(lambda index, _: read(index))
 
-    def cases(self, count: int, size: int) -> Iterator[Pair]:
-        """Fields of the test split."""
-        for rain in self.archive.cases("test", 1, count):
-            key, coarse = Grid.of(rain).key, None
-            if self._coarse:
-                coarse = self._coarse[key, _minute(to_field(rain).times[0])].composite()[0]
-            yield Pair.of(rain, size, self._maps.get(key), coarse)
-
-    def _read(self, placement: Placement) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        series = placement.series
+    def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        series = window.series
         if self._coarse:  # the window then has to start at a cell's corner
-            row, column, size = (
-                n // FACTOR for n in (placement.row, placement.column, placement.size)
-            )
-            placement = dataclasses.replace(placement, row=FACTOR * row, column=FACTOR * column)
-        fine = placement.composite()[0]
+            row, column, size = (n // FACTOR for n in (window.row, window.column, window.size))
+            window = dataclasses.replace(window, row=FACTOR * row, column=FACTOR * column)
+        fine = window.composite()[0]
         if self._coarse:
             own = self._coarse[series.grid.key, _minute(series.times[0])]
-            coarse = Placement(own, row, column, size, placement.symmetry).composite()[0]
+            coarse = Window(own, row, column, size, window.symmetry).composite()[0]
         else:
             coarse = coarsen(fine)
         terrain = self._maps.get(series.grid.key)
         return (
             coarse,
             fine,
-            np.full_like(fine, np.nan) if terrain is None else placement.cut(terrain),
+            np.full_like(fine, np.nan) if terrain is None else window.cut(terrain),
         )
 
     def _match_coarse(self) -> Archive:

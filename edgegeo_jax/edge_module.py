@@ -6,6 +6,7 @@ side depends on neither the noise nor its level, so it is a module of its own, r
 
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,8 @@ from einops import rearrange
 
 from edgegeo_jax.layers import Depthwise, ZeroConv, normalise
 from edgegeo_jax.settings import Denoiser
-from precip_common.layers import attention
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
+from precip_common.numerics.forms import attention
 
 
 def _query_key_value(x: jax.Array, local: bool, dtype: Any) -> jax.Array:
@@ -34,6 +35,7 @@ class EdgeEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, edges: jax.Array) -> list[jax.Array]:
+        chex.assert_rank(edges, 3)
         s, sides = self.settings, []
         for level, multiplier in enumerate(s.multipliers[:-1], 1):
             pooled = coarsen(jnp.abs(edges), s.patch * 2**level)[..., None]

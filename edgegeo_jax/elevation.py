@@ -13,10 +13,10 @@ from precip_common.errors import InputError
 from precip_common.fields import Grid
 from precip_common.fields.axes import find_axes
 from precip_common.fields.grid import level_scale
-from precip_common.fields.readers.cf import open_dataset
-from precip_common.tiling import pad_to, round_up
+from precip_common.io.readers.cf import open_dataset, with_grid_mapping
+from precip_common.numerics.tiling import pad_to, round_up
 
-Source = xr.DataArray | str | Path
+Terrain = xr.DataArray | str | Path
 NAMES = ("elevation", "surface_altitude", "altitude", "orography", "orog", "dem", "height", "z")
 LOWEST, HIGHEST = -500, 9000  # metres; anything beyond is a code for a void
 LEAST_COVER = 0.9  # of the output lies within the terrain's edges
@@ -26,19 +26,21 @@ PIXELS_AT_ONCE = 2**20
 
 @dataclass(frozen=True, eq=False)
 class Elevation:
+    """One map of terrain, on its own grid."""
+
     values: np.ndarray  # metres, north-up, NaN in voids
     grid: Grid
 
     @classmethod
-    def open(cls, source: Source) -> "Elevation":
-        if not isinstance(source, Source):
+    def open(cls, source: Terrain) -> "Elevation":
+        if not isinstance(source, Terrain):
             raise InputError(
                 f"Terrain must be an xarray.DataArray or a file, not {type(source).__name__}."
             )
         name = "The terrain" if isinstance(source, xr.DataArray) else f"The terrain in {source}"
         try:
             if isinstance(source, xr.DataArray):
-                return cls._of(source)
+                return cls._of(with_grid_mapping(source))
             return cls._read(Path(source).expanduser())
         except (ValueError, OSError, KeyError, TypeError) as error:
             raise InputError(

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,17 @@ import jax.numpy as jnp
 from edgegeo_jax.grids import bicubic, conserve, neighbours, repeat
 from edgegeo_jax.layers import ZeroConv
 from edgegeo_jax.settings import FACTOR, First
-from precip_common.layers import from_patches
+from precip_common.numerics.layers import from_patches
 
 TRACE = 0.02  # mm/h; keeps the logarithm of a dry pixel near that of the lightest rain
+LOG_GAIN = 6  # bounds the logarithm of a correction, so that it cannot overflow
+FLOOR = 0.02  # of a cell's rain is spread evenly, so that any of its pixels can be made wet
+SPREAD, LEAST_SPREAD = 0.1, 0.003  # of the root's error: the usual at 1 mm/h, and a floor
 
 
 class Estimate(NamedTuple):
+    """The first stage's result: both are (batch, y, x) on the fine grid."""
+
     mean: jax.Array
     spread: jax.Array  # the expected size of the error of sqrt(mean); 1 if it is not predicted
 
@@ -51,6 +57,7 @@ class PreHFAN(nn.Module):
 
     @nn.compact
     def __call__(self, coarse: jax.Array) -> Estimate:
+        chex.assert_rank(coarse, 3)
         x = coarse[..., None] / self.peak
         for width in self.settings.widths:
             x = nn.relu(CentralDifferenceConv(width, self.settings.theta, self.dtype)(x))
@@ -72,6 +79,7 @@ class Conserving(nn.Module):
 
     @nn.compact
     def __call__(self, coarse: jax.Array) -> Estimate:
+        chex.assert_rank(coarse, 3)
         level = jnp.log(coarse + TRACE)
         steps = jnp.stack(neighbours(level), -1) - level[..., None]
         own = jnp.stack([level / 2, coarse > 0], -1)
@@ -81,11 +89,13 @@ class Conserving(nn.Module):
         for index, width in enumerate(self.settings.widths):
             x = block(width, self.dtype, name=f"block_{index}")(x)
         x = ZeroConv(2 * FACTOR**2, (1, 1), dtype=self.dtype)(x).astype(jnp.float32)
-        gain, width = jnp.moveaxis(jnp.exp(6 * jnp.tanh(from_patches(x, FACTOR) / 12)), -1, 0)
+        gain, width = jnp.moveaxis(
+            jnp.exp(LOG_GAIN * jnp.tanh(from_patches(x, FACTOR) / 2 / LOG_GAIN)), -1, 0
+        )
         cell = repeat(coarse)
-        smooth = jnp.maximum(bicubic(jnp.sqrt(coarse)), 0) ** 2 + 0.02 * cell
+        smooth = jnp.maximum(bicubic(jnp.sqrt(coarse)), 0) ** 2 + FLOOR * cell
         return Estimate(
-            conserve(smooth * gain, coarse), 0.1 * width * (cell + TRACE) ** 0.25 + 0.003
+            conserve(smooth * gain, coarse), SPREAD * width * (cell + TRACE) ** 0.25 + LEAST_SPREAD
         )
 
 

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from edgegeo_jax.layers import Depthwise, ZeroConv
 from edgegeo_jax.settings import Denoiser
-from precip_common.layers import to_patches
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
+from precip_common.numerics.layers import to_patches
 
 
 class GeoBlock(nn.Module):
@@ -59,6 +60,7 @@ class GeoEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, channels: jax.Array, known: jax.Array) -> list[jax.Array]:
+        chex.assert_shape(channels, (*known.shape, None))
         s, dtype = self.settings, self.dtype
         block = nn.remat(GeoBlock) if self.remat else GeoBlock
         x, terms = to_patches(channels, s.patch), []

@@ -5,23 +5,24 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 
 from edgegeo_jax.settings import FACTOR
-from precip_common import maps
+from precip_common.numerics import filters
 
 
 def coarsen(fine: Any) -> Any:
     """Each cell's mean. A cell with a missing pixel is missing."""
-    return maps.coarsen(fine, FACTOR)
+    return filters.coarsen(fine, FACTOR)
 
 
 def repeat(coarse: Any) -> Any:
     """Each cell's value in all of its pixels."""
-    return maps.fill_blocks(coarse, FACTOR)
+    return filters.fill_blocks(coarse, FACTOR)
 
 
 def bicubic(coarse: jax.Array) -> jax.Array:
@@ -35,6 +36,7 @@ def conserve(fine: jax.Array, coarse: jax.Array) -> jax.Array:
 
     A block that holds no rain is filled evenly, and a dry cell comes out exactly dry.
     """
+    chex.assert_shape(fine, (..., *(FACTOR * side for side in coarse.shape[-2:])))
     fine = jnp.maximum(fine, 0)
     fine = jnp.where(repeat(coarsen(fine) < 1e-12), 1, fine)
     return fine * repeat(coarse / coarsen(fine))

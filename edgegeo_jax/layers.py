@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from precip_common.layers import depthwise
+from precip_common.numerics.forms import depthwise
 
 # A module that ends in this starts as the identity, and stays so if it is never trained.
 ZeroConv = functools.partial(nn.Conv, kernel_init=nn.initializers.zeros)

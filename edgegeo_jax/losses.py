@@ -1,12 +1,13 @@
 """Loss terms on (batch, y, x) fields. Each returns one value per example."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 
 from edgegeo_jax.grids import laplacian, neighbours, repeat
-from precip_common.layers import masked_mean
+from precip_common.numerics.layers import masked_mean
 
 HAAR_LEVELS = 4
 CHARBONNIER = 1e-3
@@ -39,6 +40,7 @@ def amplitude_loss(field: jax.Array, truth: jax.Array) -> jax.Array:
 
 def haar_loss(error: jax.Array) -> jax.Array:
     """The mean squares of the three orthonormal Haar detail bands, summed over four levels."""
+    chex.assert_rank(error, 3)
     total = jnp.zeros(len(error))
     for _ in range(HAAR_LEVELS):
         p, q, r, s = rearrange(error, "b (h i) (w j) -> (i j) b h w", i=2, j=2) / 2
@@ -49,6 +51,7 @@ def haar_loss(error: jax.Array) -> jax.Array:
 
 def edge_loss(error: jax.Array, observed: jax.Array) -> jax.Array:
     """The mean of sqrt(Lap(error)^2 + 0.001^2), where the pixels around were observed."""
+    chex.assert_equal_shape([error, observed])
     charbonnier = jnp.sqrt(laplacian(error) ** 2 + CHARBONNIER**2)
     return masked_mean(charbonnier, jnp.stack(neighbours(observed)).all(0))
 
@@ -64,4 +67,5 @@ def relative_loss(error: jax.Array, coarse: jax.Array) -> jax.Array:
 
 def spread_loss(error: jax.Array, spread: jax.Array, counted: jax.Array) -> jax.Array:
     """Laplace's negative log-likelihood, which is least where `spread` is the mean of |error|."""
+    chex.assert_rank(error, 3)
     return _mean((jnp.abs(error) / spread + jnp.log(spread)) * counted)

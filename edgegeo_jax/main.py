@@ -1,10 +1,7 @@
 """`python -m edgegeo_jax.main --config=configs/downscale.py`"""
 
+from edgegeo_jax import SYSTEM
 from precip_common import cli
-
-SYSTEM = cli.System(
-    "edgegeo_jax", "downscale", papers=("edgegeo",), options=("members", "seed", "terrain", "at")
-)
 
 if __name__ == "__main__":
     cli.main(SYSTEM)

@@ -11,13 +11,11 @@ import jax.numpy as jnp
 from edgegeo_jax.first_stage import TRACE, Conserving, Estimate, Interpolation, PreHFAN
 from edgegeo_jax.grids import conserve, laplacian, repeat
 from edgegeo_jax.settings import FACTOR, Model
+from edgegeo_jax.targets import Noise, Target, Velocity
 from edgegeo_jax.terrain import terrain_channels
 from edgegeo_jax.unet import Conditioner, Context, UNet
+from precip_common.backend import Params, compute_dtype
 from precip_common.diffusion import schedules, solvers
-from precip_common.training.devices import compute_dtype
-from precip_common.training.stage import Params
-
-LAST_LEVEL = 6.0  # of a short chain: noise of 5 % is left, which its last call removes
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,45 @@ class Scales:
     target: float = 1.0  # of what is diffused. Unscaled, it would drown at nearly every level
 
 
+class Linear:
+    """The paper's space of diffusion: the rain rate itself."""
+
+    def compress(self, rain: jax.Array) -> jax.Array:
+        """Rain in this space."""
+        return rain
+
+    def expand(self, field: jax.Array) -> jax.Array:
+        """The inverse of `compress`."""
+        return field
+
+    def spread(self, estimate: Estimate) -> jax.Array:
+        """The expected size of the first stage's error, up to a constant."""
+        return jnp.ones_like(estimate.spread)
+
+    def inputs(self, estimate: Estimate, edges: jax.Array, scales: Scales) -> tuple[jax.Array, ...]:
+        """What the conditioner is given: channels (batch, y, x, any), and edges (batch, y, x)."""
+        return estimate.mean[..., None] / scales.field, edges
+
+
+class Root(Linear):
+    """Ours: the root of the rain rate, in units of the first stage's own spread."""
+
+    def compress(self, rain: jax.Array) -> jax.Array:
+        return jnp.sqrt(jnp.maximum(rain, 0))
+
+    def expand(self, field: jax.Array) -> jax.Array:
+        return jnp.maximum(field, 0) ** 2
+
+    def spread(self, estimate: Estimate) -> jax.Array:
+        return estimate.spread
+
+    def inputs(self, estimate: Estimate, edges: jax.Array, scales: Scales) -> tuple[jax.Array, ...]:
+        # Each is scaled to about 1. The last says how near, in spreads, the state is to no rain.
+        level = jnp.log(jnp.maximum(estimate.mean, 0) + TRACE) / 2
+        near_dry = 2 * jnp.exp(-self.compress(estimate.mean) / (3 * estimate.spread))
+        return jnp.stack([level, jnp.log(10 * estimate.spread), near_dry], -1), jnp.arcsinh(edges)
+
+
 class Guide(NamedTuple):
     """What is known before any noise is drawn. A state z stands for the field centre + scale z."""
 
@@ -40,6 +77,8 @@ class Guide(NamedTuple):
 
 
 class Dropout(NamedTuple):
+    """What the U-Net needs to drop activations."""
+
     key: jax.Array
     rate: jax.Array  # an array, because validation turns it off within the same compiled loss
 
@@ -53,10 +92,15 @@ class EdgeGeoDiff:
     remat: bool = False
 
     @property
-    def schedule(self) -> schedules.DiscreteVP | schedules.CosineVP:
-        if self.settings.prediction == "noise":
-            return schedules.DiscreteVP(self.settings.chain_steps)
-        return schedules.CosineVP()
+    def space(self) -> Linear:
+        """That of the diffusion."""
+        return Root() if self.settings.space == "root" else Linear()
+
+    @property
+    def target(self) -> Target:
+        """What the denoiser predicts."""
+        chain = schedules.DiscreteVP(self.settings.chain_steps)
+        return Noise(chain) if self.settings.prediction == "noise" else Velocity()
 
     @property
     def _first(self) -> nn.Module:
@@ -76,9 +120,11 @@ class EdgeGeoDiff:
         return UNet(self.settings.unet, compute_dtype(), self.remat)
 
     def init_first(self, key: jax.Array) -> Params:
+        """The first stage's parameters."""
         return self._first.init(key, jnp.ones((1, 2, 2))).get("params", {})
 
     def init_diffusion(self, key: jax.Array) -> Params:
+        """Those of the conditioner and the U-Net."""
         field = jnp.ones((1, *(FACTOR * self.settings.unet.multiple,) * 2))
         inputs = self._inputs(Estimate(field, field), field, jnp.ones((1, 2)))
         first, second = jax.random.split(key)
@@ -90,24 +136,16 @@ class EdgeGeoDiff:
         """The first stage."""
         return Estimate(*self._first.apply({"params": params}, coarse))
 
-    def compress(self, rain: jax.Array) -> jax.Array:
-        """Rain in the space of the diffusion."""
-        return jnp.sqrt(jnp.maximum(rain, 0)) if self.settings.space == "root" else rain
-
-    def expand(self, field: jax.Array) -> jax.Array:
-        """The inverse of `compress`."""
-        return jnp.maximum(field, 0) ** 2 if self.settings.space == "root" else field
-
     def frame(self, estimate: Estimate) -> tuple[jax.Array, jax.Array]:
         """The centre and the scale of the diffused state."""
         if not self.settings.residual:
             return jnp.zeros_like(estimate.mean), jnp.full_like(estimate.mean, self.scales.target)
-        return self.compress(estimate.mean), self._spread(estimate) * self.scales.target
+        return self.space.compress(estimate.mean), self.space.spread(estimate) * self.scales.target
 
     def edges(self, estimate: Estimate) -> jax.Array:
         """The Laplacian of the first stage's result, of order 1."""
-        edges = laplacian(self.compress(estimate.mean))
-        return edges / (self._spread(estimate) * self.scales.edge)
+        edges = laplacian(self.space.compress(estimate.mean))
+        return edges / (self.space.spread(estimate) * self.scales.edge)
 
     def uncertain(self, coarse: jax.Array) -> jax.Array:
         """The pixels that diffusion has to draw: with conservation, a dry cell's are known."""
@@ -151,22 +189,16 @@ class EdgeGeoDiff:
         """One member in mm/h. With no `calls`, the paper's chain, which needs `fresh_noise`."""
 
         def denoise(z: jax.Array, log_snr: jax.Array) -> jax.Array:
-            output = self.output(params, guide, z, log_snr)
-            if self.settings.prediction == "velocity":
-                return schedules.clean_from_velocity(z, output, log_snr)
-            limit = self.compress(jnp.asarray(self.scales.peak)) / guide.scale  # as SR3 clips
-            return jnp.clip(schedules.clean_from_noise(z, output, log_snr), -limit, limit)
+            limit = self.space.compress(jnp.asarray(self.scales.peak)) / guide.scale
+            return self.target.clean(z, self.output(params, guide, z, log_snr), log_snr, limit)
 
-        chain = schedules.DiscreteVP(self.settings.chain_steps).chain()
-        if not calls:
-            assert fresh_noise is not None
-            state = solvers.ancestral(denoise, noise, chain, fresh_noise)
-        elif self.settings.prediction == "velocity":
-            state = solvers.angular(denoise, noise, calls)
+        if calls:
+            state = self.target.solve(denoise, noise, calls)
         else:
-            levels = jnp.linspace(chain[0], LAST_LEVEL, calls)
-            state = solvers.dpm_solver(denoise, noise, levels)
-        return self.finish(self.expand(guide.centre + guide.scale * state), guide.coarse)
+            assert fresh_noise is not None
+            chain = schedules.DiscreteVP(self.settings.chain_steps).chain()
+            state = solvers.ancestral(denoise, noise, chain, fresh_noise)
+        return self.finish(self.space.expand(guide.centre + guide.scale * state), guide.coarse)
 
     def finish(self, fine: jax.Array, coarse: jax.Array) -> jax.Array:
         """Rain that is never negative and is zero in dry cells; conserved, if that is on."""
@@ -174,20 +206,8 @@ class EdgeGeoDiff:
             return conserve(fine, coarse)
         return jnp.maximum(fine, 0) * repeat(coarse > 0)
 
-    def _spread(self, estimate: Estimate) -> jax.Array:
-        return estimate.spread if self.settings.space == "root" else jnp.ones_like(estimate.spread)
-
-    def _inputs(
-        self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array
-    ) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array] | None]:
-        mean, edges, terrain = estimate.mean, self.edges(estimate), None
-        if self.settings.space == "root":
-            # The last channel says how near, in spreads, the state is to meaning no rain.
-            near_dry = 2 * jnp.exp(-self.compress(mean) / (3 * estimate.spread))
-            level = jnp.log(jnp.maximum(mean, 0) + TRACE) / 2
-            channels, edges = [level, jnp.log(10 * estimate.spread), near_dry], jnp.arcsinh(edges)
-        else:
-            channels = [mean / self.scales.field]
+    def _inputs(self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array) -> tuple:
+        terrain = None
         if elevation is not None and self.settings.uses_terrain:
             terrain = terrain_channels(elevation, spacing, self.settings.terrain_factors)
-        return jnp.stack(channels, -1), edges, terrain
+        return *self.space.inputs(estimate, self.edges(estimate), self.scales), terrain

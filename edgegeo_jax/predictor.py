@@ -1,4 +1,4 @@
-"""Labelled coarse rain in, labelled fine rain out, tile by tile on every device."""
+"""Coarse rain to fine rain, tile by tile on every device."""
 
 import functools
 import itertools
@@ -10,68 +10,84 @@ import jax
 import numpy as np
 import xarray as xr
 
-from edgegeo_jax.elevation import Elevation, Source
+from edgegeo_jax.elevation import Elevation, Terrain
 from edgegeo_jax.grids import fill_missing, repeat
 from edgegeo_jax.model import EdgeGeoDiff, Guide, Scales
 from edgegeo_jax.settings import FACTOR, Settings
-from precip_common import tiling
+from precip_common.backend import Params, on_devices
 from precip_common.diffusion.noise import member_noise
-from precip_common.fields import Field, Grid, output_dataset, to_field
+from precip_common.fields import Field, Forecast, Grid, to_field
 from precip_common.fields.field import checked
-from precip_common.fields.limits import check_load
-from precip_common.fields.unread import Unread
-from precip_common.layers import from_patches
-from precip_common.settings import from_config, require_count
-from precip_common.training.devices import on_devices
-from precip_common.training.stage import Params
-from precip_common.training.weights import Weights
+from precip_common.numerics import tiling
+from precip_common.numerics.layers import from_patches
+from precip_common.predictor import Predictor
+from precip_common.settings import require_count
+from precip_common.weights import Weights
 
-VALUES_AT_ONCE = 2**26  # of the members that `stream` draws together
+VALUES_AT_ONCE = 2**26  # of the members that are drawn together, and share their first stage
 SIZE_STEP = 8  # cells: grids are padded to a multiple, so that like sizes share a compiled program
 log = logging.getLogger(__name__)
 
 
-class Downscaler:
+class Downscaler(Predictor[Settings]):
     """Refines rain four times along each side. `edgegeo_jax.load` makes one."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights, self.settings = weights, from_config(Settings, weights.config)
-        scales = Scales(weights.constants["peak"], **weights.constants["scales"])
+    def __init__(self, weights: Weights[Settings]) -> None:
+        super().__init__(weights)
+        scales = Scales(weights.card.constants["peak"], **weights.card.constants["scales"])
         self.model = EdgeGeoDiff(self.settings.model, scales)
         # On a device once, since the paper's weights take longer to send than a few calls to run.
         self._params = jax.device_put({"first": {}} | weights.params, jax.local_devices()[0])
 
-    def predict(
+    def _select(self, rain: xr.DataArray) -> Field:
+        return checked(to_field(rain))
+
+    def forecast(
         self,
-        rain: xr.DataArray,
-        terrain: Source | None = None,
+        field: Field,
+        terrain: Terrain | None = None,
         members: int | None = None,
         seed: int = 0,
         calls: int | None = None,
-    ) -> xr.Dataset:
-        """`precip_rate` (member, time, y, x) in mm/h, for every time of `rain`.
+    ) -> Forecast:
+        """`precip_rate` (member, time, y, x) in mm/h, for every time of the input.
 
         Args:
-            rain: a rate, an accumulation or reflectivity; a volume gives its column maximum. If it
-                has members, each gives the member of the same number.
+            field: a volume gives its column maximum. If it has members, each gives the member of
+                the same number.
             terrain: elevation in metres, as an array or a file, in any projection.
             members: the ensemble's size; `sampler.members` by default. 0 gives the first stage
                 alone, which adds no member axis.
             seed: with a member's number and the valid time, it decides that member's noise.
             calls: of the denoiser per field; `sampler.calls` by default. 0 is the paper's chain.
         """
-        return next(self._parts(rain, terrain, members, seed, calls, whole=True))
+        count = self.settings.sampler.members if members is None else members
+        for name, value in (("members", count), ("seed", seed), ("calls", calls or 0)):
+            require_count(name, value, 0)
+        grid, coarse = field.grid.refined(FACTOR), field.column
+        elevation = self.elevation(terrain, grid) if count else None
+        if field.members is None:
+            labels = np.arange(count) if count else None
+            size = max(VALUES_AT_ONCE // (FACTOR**2 * coarse.size), 1)
+            groups = [(coarse, range(count)[k : k + size]) for k in range(0, count or 1, size)]
+        else:
+            labels = field.members
+            if members and members != len(labels):
+                log.warning("The input has %d members, and so has the output.", len(labels))
+            numbered = labels.dtype.kind in "iu" and labels.min() >= 0
+            numbers = labels.tolist() if numbered else range(len(labels))
+            groups = [(x, range(k, k + bool(count))) for x, k in zip(coarse, numbers, strict=True)]
 
-    def stream(
-        self,
-        rain: xr.DataArray,
-        terrain: Source | None = None,
-        members: int | None = None,
-        seed: int = 0,
-        calls: int | None = None,
-    ) -> Iterator[xr.Dataset]:
-        """`predict` in parts of one or a few members, reading the input as it goes."""
-        return self._parts(rain, terrain, members, seed, calls, whole=False)
+        def draw() -> Iterator[np.ndarray]:
+            for frames, group in groups:
+                fine = np.empty((len(group) or 1, len(frames), *grid.shape), "float32")
+                for index, time in enumerate(field.times):
+                    inputs = frames[index], elevation, grid.spacing, group
+                    fine[:, index] = self.refine(*inputs, seed=seed, time=time, calls=calls)
+                yield from fine
+
+        notes = {"terrain": "none" if elevation is None else "used"}
+        return Forecast(field, grid, field.times, draw(), labels, attrs=notes)
 
     def refine(
         self,
@@ -156,65 +172,7 @@ class Downscaler:
         sample = functools.partial(_sample, self.model, calls)
         return on_devices(sample, self._params["diffusion"], jobs)
 
-    def _parts(
-        self,
-        rain: xr.DataArray,
-        terrain: Source | None,
-        members: int | None,
-        seed: int,
-        calls: int | None,
-        whole: bool,
-    ) -> Iterator[xr.Dataset]:
-        count = self.settings.sampler.members if members is None else members
-        for name, value in (("members", count), ("seed", seed), ("calls", calls or 0)):
-            require_count(name, value, 0)
-        unread = Unread.of(rain)
-        notes = self.weights.check_range(unread.grid.spacing, None)
-        grid = unread.grid.refined(FACTOR)
-        labels = np.arange(max(count, 1)) if unread.members is None else unread.members
-        if members and members != len(labels):
-            log.warning("The input has %d members, and so has the output.", len(labels))
-        numbered = labels.dtype.kind in "iu" and labels.min() >= 0
-        numbers = labels.tolist() if numbered else list(range(len(labels)))
-        frames = (len(unread.times), *grid.shape)
-        together = len(labels) if whole else max(VALUES_AT_ONCE // int(np.prod(frames)), 1)
-        check_load((min(together, len(labels)), *frames))
-        elevation = self.elevation(terrain, grid) if count else None
-        notes["terrain"] = "none" if elevation is None else "used"
-        options = {"seed": seed, "calls": calls}
-        shared = checked(to_field(rain)) if unread.members is None else None
-
-        for start in range(0, len(labels), together):
-            span = slice(start, start + together)
-            field = shared or to_field(rain.isel({unread.axes.dims["member"]: span}))
-            values = self._values(field, elevation, grid, numbers[span] if count else [], options)
-            leading = {"member": labels[span], "time": field.times}
-            if shared and not count:
-                values, leading = values[0], {"time": field.times}
-            fine = grid.label(values, leading)
-            yield output_dataset({"precip_rate": fine}, field, model=self.weights.identity | notes)
-
-    def _values(
-        self,
-        field: Field,
-        elevation: np.ndarray | None,
-        grid: Grid,
-        members: list[int],
-        options: dict[str, Any],
-    ) -> np.ndarray:
-        """(member, time, y, x). Members of one input share its first stage and its encoders."""
-        coarse = field.column
-        count = max(len(members), 1) if field.members is None else len(coarse)
-        values = np.empty((count, len(field.times), *grid.shape), "float32")
-        spans = [slice(None)] if field.members is None else [slice(k, k + 1) for k in range(count)]
-        for span, frames in zip(spans, coarse.reshape(-1, *coarse.shape[-3:]), strict=True):
-            for index, (frame, time) in enumerate(zip(frames, field.times, strict=True)):
-                values[span, index] = self.refine(
-                    frame, elevation, grid.spacing, members[span], time=time, **options
-                )
-        return values
-
-    def elevation(self, terrain: Source | None, grid: Grid) -> np.ndarray | None:
+    def elevation(self, terrain: Terrain | None, grid: Grid) -> np.ndarray | None:
         """`terrain` on the output's grid, or None if there is none or the model cannot use it."""
         if terrain is None:
             return None

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 
 from precip_common.errors import InputError
-from precip_common.settings import DataSettings, TrainSettings, require_choice
+from precip_common.settings import (
+    DataSettings,
+    EvaluationSettings,
+    SystemSettings,
+    TrainSettings,
+    require_choice,
+)
 
 FACTOR = 4  # fine pixels along a coarse cell's side
 TERRAIN_FACTORS = (
@@ -80,6 +86,8 @@ class Denoiser:
 
 @dataclass(frozen=True)
 class Model:
+    """All that shapes the weights."""
+
     first: First = First()
     unet: Denoiser = Denoiser()
     terrain_factors: tuple[str, ...] = TERRAIN_FACTORS[:5]
@@ -114,6 +122,8 @@ class FirstLoss:
 
 @dataclass(frozen=True)
 class Train:
+    """The stages and their losses."""
+
     first: TrainSettings = FIRST_TRAINING
     diffusion: TrainSettings = DIFFUSION_TRAINING
     first_loss: FirstLoss = FirstLoss()
@@ -125,6 +135,8 @@ class Train:
 
 @dataclass(frozen=True)
 class Sampler:
+    """How members are drawn."""
+
     calls: int = 0  # of the denoiser per field; 0 is the paper's ancestral chain, every step
     members: int = 1  # unless the caller says
     tile: int = 128  # fine pixels along a tile's side, at most
@@ -138,7 +150,9 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(EvaluationSettings):
+    """The test report."""
+
     cases: int = 339  # fields; 0 for all
     size: int = 128  # each is cut to its wettest part of this size; 0 for whole fields
     thresholds: tuple[float, ...] = (0.1, 0.5, 1.0, 2.0, 5.0, 10.0)
@@ -148,21 +162,17 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(SystemSettings):
+    """Every section. `configs/` changes them."""
+
     system: str = "edgegeo_jax"
-    name: str = ""
-    seed: int = 0
-    init_from: str = ""  # "shipped", a run or an export
     data: Data = Data()
     model: Model = Model()
     train: Train = Train()
     sampler: Sampler = Sampler()
     evaluation: Evaluation = Evaluation()
 
-    @property
-    def frames(self) -> int:
-        """The length of a training window."""
-        return 1
+    history, leads = 1, 0  # each time is refined alone
 
     def check_training(self) -> None:
         """Refuses settings that are sound one by one, but do not train together."""

@@ -19,6 +19,7 @@ MEASURED_EXAMPLES = 256
 
 
 def train(settings: Settings, run: Run) -> None:
+    """Fits the first stage, and then the denoiser."""
     settings.check_training()
     if settings.data.coarse_path and settings.model.conserve:
         logging.getLogger(__name__).warning(
@@ -38,6 +39,7 @@ def train(settings: Settings, run: Run) -> None:
 
 
 def first_stage(settings: Settings, scales: Scales, train: Examples, validation: Examples) -> Stage:
+    """The deterministic stage, on the weighted sum of `train.first_loss`'s terms."""
     model = EdgeGeoDiff(settings.model, scales, settings.train.first.remat)
     weights = {n: w for n, w in dataclasses.asdict(settings.train.first_loss).items() if w}
 
@@ -74,18 +76,17 @@ def diffusion_stage(
         estimate = model.estimate(first, coarse)
         guide = model.guide(params, coarse, estimate, batch.get("elevation"), batch["spacing"])
         counted = observed & model.uncertain(coarse)
-        clean = (model.compress(fine) - guide.centre) / guide.scale * observed
+        clean = (model.space.compress(fine) - guide.centre) / guide.scale * observed
         keys = jax.random.split(key, 3)
         noise, levels = (
             jax.random.normal(keys[0], fine.shape),
-            model.schedule.draw(keys[1], len(fine)),
+            model.target.schedule.draw(keys[1], len(fine)),
         )
         dropout = Dropout(keys[2], jnp.where(step == VALIDATING, 0, settings.model.unet.dropout))
         output = model.output(
             params, guide, schedules.diffuse(clean, noise, levels), levels, dropout
         )
-        wants_noise = settings.model.prediction == "noise"
-        error = output - (noise if wants_noise else schedules.velocity(clean, noise, levels))
+        error = output - model.target.wanted(clean, noise, levels)
         return {"loss": (jnp.abs(error) ** settings.train.norm * counted).mean((1, 2))}
 
     return Stage(
@@ -107,9 +108,9 @@ def measure_scales(model: EdgeGeoDiff, first: Params, examples: Examples) -> dic
         estimate = model.estimate(first, batch["coarse"])
         centre, scale = model.frame(estimate)
         fields = {
-            "field": model.compress(estimate.mean),
+            "field": model.space.compress(estimate.mean),
             "edge": model.edges(estimate),
-            "target": (model.compress(fine) - centre) / scale,
+            "target": (model.space.compress(fine) - centre) / scale,
         }
         counted = observed & model.uncertain(batch["coarse"])
         return counted.sum(), {name: (f**2 * counted).sum() for name, f in fields.items()}

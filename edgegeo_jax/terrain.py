@@ -6,6 +6,7 @@ factor is NaN wherever its stencil touches a void.
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -51,6 +52,7 @@ def terrain_factors(elevation: jax.Array, spacing: jax.Array) -> dict[str, jax.A
     relief           highest minus lowest in the 3x3 window
     roughness        surface area over map area, 1 / cos(slope)
     """
+    chex.assert_shape(spacing, (..., 2))
     rise = _differences(elevation)
     east, north = _horn(rise, spacing)
     slope = _slope(rise, spacing)

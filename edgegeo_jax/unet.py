@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from edgegeo_jax.edge_module import EdgeEncoder, EdgeIntegration
 from edgegeo_jax.geo_encoder import GeoEncoder
 from edgegeo_jax.layers import ZeroConv, normalise
 from edgegeo_jax.settings import Denoiser
-from precip_common.layers import attention, from_patches, sinusoids, to_patches
+from precip_common.numerics.forms import attention
+from precip_common.numerics.layers import from_patches, sinusoids, to_patches
 
 
 class Context(NamedTuple):
@@ -33,6 +35,7 @@ class Conditioner(nn.Module):
     def __call__(
         self, guide: jax.Array, edges: jax.Array, terrain: tuple[jax.Array, jax.Array] | None
     ) -> Context:
+        chex.assert_shape(guide, (*edges.shape, None))
         s, dtype = self.settings, self.dtype
         # The paper convolves [noisy; guide]. That is this convolution plus one of the noisy field.
         channels = to_patches(jnp.concatenate([guide, edges[..., None]], -1), s.patch)
@@ -87,6 +90,7 @@ class UNet(nn.Module):
         context: Context,
         dropout: jax.Array | None = None,
     ) -> jax.Array:
+        chex.assert_shape(noisy, (len(log_snr), None, None))
         s, dtype = self.settings, self.dtype
         widths = [s.width * multiplier for multiplier in s.multipliers]
         attended = len(widths) - s.attention_levels

@@ -1,15 +1,44 @@
 """FADiff: an ensemble nowcast by diffusion in an autoencoder's latent space."""
 
-from pathlib import Path
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
+
+from fadiff_jax.settings import Settings
+from precip_common.system import System
 
 if TYPE_CHECKING:
     from fadiff_jax.predictor import Nowcaster
+    from fadiff_jax.report import NowcastReport
+    from precip_common.datasets.cases import DataSource
+    from precip_common.training.run import Run
 
 
-def load(workdir: str | Path | None = None) -> "Nowcaster":
-    """The shipped model, or that of a run's folder or an export."""
-    from fadiff_jax.predictor import Nowcaster
-    from precip_common.training.weights import load_weights
+class _Nowcasting(System[Settings, "Nowcaster"]):
+    settings = Settings
+    configs = "nowcast", "sevir", "cikm"
+    options = "steps", "members", "seed"
 
-    return Nowcaster(load_weights(__name__, workdir))
+    def predictor(self) -> type[Nowcaster]:
+        from fadiff_jax.predictor import Nowcaster
+
+        return Nowcaster
+
+    def report(self) -> type[NowcastReport]:
+        from fadiff_jax.report import NowcastReport
+
+        return NowcastReport
+
+    def source(self, settings: Settings, frames: int) -> DataSource:
+        from fadiff_jax.data import open_source
+
+        return open_source(settings, frames)
+
+    def train(self, settings: Settings, run: Run) -> None:
+        from fadiff_jax.stages import train
+
+        train(settings, run)
+
+
+SYSTEM = _Nowcasting()
+load = SYSTEM.load

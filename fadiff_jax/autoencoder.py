@@ -6,28 +6,34 @@ An encoder returns the posterior's mean and log-variance. A decoder's last layer
 import math
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from einops import rearrange, repeat
 
 from fadiff_jax.settings import CHANNELS, FACTOR, Autoencoder
-from precip_common.layers import attention, dense, from_patches, to_patches
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
+from precip_common.numerics.forms import attention
+from precip_common.numerics.layers import dense, from_patches, to_patches
 
 MULTIPLIERS = (1, 2, 4)
 Posterior = tuple[jax.Array, jax.Array]
 
 
 def group_norm(x: jax.Array) -> jax.Array:
+    """Up to 32 groups, as in latent diffusion."""
     return nn.GroupNorm(math.gcd(32, x.shape[-1]), dtype=x.dtype)(x)
 
 
 def conv(x: jax.Array, width: int, size: int = 3, **options: Any) -> jax.Array:
+    """A square convolution in x's precision."""
     return nn.Conv(width, (size, size), dtype=x.dtype, **options)(x)
 
 
 class Residual(nn.Module):
+    """Two normalised convolutions around a skip, on [batch, y, x, channel]."""
+
     width: int
 
     @nn.compact
@@ -38,6 +44,8 @@ class Residual(nn.Module):
 
 
 class Middle(nn.Module):
+    """Self-attention between two residual blocks."""
+
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         width = x.shape[-1]
@@ -47,11 +55,14 @@ class Middle(nn.Module):
 
 
 class Coder(nn.Module):
+    """What encoders and decoders share."""
+
     settings: Autoencoder
     dtype: Any = jnp.float32
     remat: bool = False
 
     def level(self, x: jax.Array, multiplier: int, blocks: int) -> jax.Array:
+        """The residual blocks of one resolution."""
         block = nn.remat(Residual) if self.remat else Residual
         for index in range(blocks):
             x = block(self.settings.width * multiplier, name=f"level{multiplier}_{index}")(x)
@@ -63,6 +74,7 @@ class LdmEncoder(Coder):
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> Posterior:
+        chex.assert_shape(frames, (None, None, None, 1))
         x = conv(frames.astype(self.dtype), self.settings.width)
         for multiplier in MULTIPLIERS:
             x = self.level(x, multiplier, self.settings.blocks)
@@ -74,8 +86,11 @@ class LdmEncoder(Coder):
 
 
 class LdmDecoder(Coder):
+    """The mirror of `LdmEncoder`."""
+
     @nn.compact
     def __call__(self, latents: jax.Array) -> jax.Array:
+        chex.assert_shape(latents, (None, None, None, CHANNELS))
         x = conv(latents, CHANNELS, 1).astype(self.dtype)
         x = Middle()(conv(x, self.settings.width * MULTIPLIERS[-1]))
         for multiplier in reversed(MULTIPLIERS):
@@ -86,6 +101,7 @@ class LdmDecoder(Coder):
 
 
 def enlarge(cells: jax.Array, size: int = FACTOR, method: str = "cubic") -> jax.Array:
+    """[..., y, x, channel], interpolated to `size` times as many points a side."""
     *leading, height, width, channels = cells.shape
     return jax.image.resize(cells, (*leading, height * size, width * size, channels), method)
 
@@ -108,6 +124,7 @@ class ShuffleEncoder(Coder):
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> Posterior:
+        chex.assert_shape(frames, (None, None, None, 1))
         means = coarsen(frames[..., 0], FACTOR)[..., None]
         rest = FACTOR * to_patches(frames - enlarge(means), FACTOR)
         x = trunk(jnp.concatenate([means, rest], -1).astype(self.dtype), self.settings)
@@ -117,14 +134,18 @@ class ShuffleEncoder(Coder):
 
 
 class ShuffleDecoder(Coder):
+    """The interpolated cell means, plus a shuffled correction."""
+
     @nn.compact
     def __call__(self, latents: jax.Array) -> jax.Array:
+        chex.assert_shape(latents, (None, None, None, CHANNELS))
         x = trunk(latents.astype(self.dtype), self.settings).astype(jnp.float32)
         rest = dense(x, FACTOR**2, kernel_init=nn.initializers.zeros, name="out")
         return enlarge(latents[..., :1]) + from_patches(rest, FACTOR)
 
 
 def coders(settings: Autoencoder, dtype: Any, remat: bool = False) -> tuple[Coder, Coder]:
+    """The encoder and the decoder that `settings` describe."""
     ldm = settings.kind == "ldm"
     encoder, decoder = (LdmEncoder, LdmDecoder) if ldm else (ShuffleEncoder, ShuffleDecoder)
     return encoder(settings, dtype, remat), decoder(settings, dtype, remat)
@@ -138,6 +159,7 @@ class Discriminator(nn.Module):
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> jax.Array:
+        chex.assert_shape(frames, (None, None, None, 1))
         x = nn.leaky_relu(conv(frames.astype(self.dtype), self.width, 4, strides=2), 0.2)
         for multiplier, stride in ((2, 2), (4, 2), (8, 1)):
             x = conv(x, self.width * multiplier, 4, strides=stride, use_bias=False)

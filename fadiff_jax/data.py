@@ -1,59 +1,58 @@
 """A radar archive, SEVIR or CIKM behind one face: windows to train on, and cases to test on."""
 
 import functools
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
 
 import grain
 import numpy as np
-import xarray as xr
 from scipy import ndimage
 
 from fadiff_jax import datasets
 from fadiff_jax.settings import Settings
 from precip_common.datasets.archive import open_archive
-from precip_common.datasets.series import Placement
+from precip_common.datasets.cases import spread
+from precip_common.datasets.series import Window
 from precip_common.errors import InputError
-from precip_common.fields import Grid, rate_to_dbz
+from precip_common.fields import Field, Grid, rate_to_dbz
+from precip_common.fields.description import Description
+from precip_common.fields.times import duration
 from precip_common.files import cache_dir
-from precip_common.maps import coarsen
-from precip_common.verification import THRESHOLDS
+from precip_common.numerics.filters import coarsen
+from precip_common.settings import EvaluationSettings
 
 INTENSITY_SPREAD = 0.4  # the standard deviation of the logarithm of a window's random factor
 SMOOTHED_SHARE = 0.3
 
 
 @dataclass(frozen=True)
-class Source:
-    """Arrays are in the quantity's own units, with NaN where nothing was observed."""
+class TrainingData:
+    """A `DataSource` with its training examples, in the quantity's own units. NaN is unobserved."""
 
     windows: dict[str, grain.MapDataset]  # train and validation: [history + leads, y, x]
     frames: dict[str, grain.MapDataset]  # the same, endless: [y, x]
-    test_cases: Callable[[], Iterable[xr.DataArray]]
-    test_data: str  # in words
-    description: dict[str, Any]  # for the checkpoint
+    cases: Callable[[int, EvaluationSettings], Iterator[Field]]
+    origin: Callable[[EvaluationSettings], str]
+    description: Description
 
 
-def open_source(settings: Settings) -> Source:
-    data = settings.data
-    if data.dataset == "radar":
-        return _radar(settings)
-    if data.synthetic and not data.path:
-        return _imitation(settings)
-    return _benchmark(settings)
+def open_source(settings: Settings, length: int) -> TrainingData:
+    """The data that `settings.data` names, in windows of `length` frames."""
+    if settings.data.dataset == "radar":
+        return _radar(settings, length)
+    synthetic = settings.data.synthetic and not settings.data.path
+    return (_imitation if synthetic else _benchmark)(settings, length)
 
 
-def _radar(settings: Settings) -> Source:
-    data, history, length = settings.data, settings.model.history, settings.frames
-    archive = open_archive(data, length)
+def _radar(settings: Settings, length: int) -> TrainingData:
+    data, history, archive = settings.data, settings.history, open_archive(settings.data, length)
 
     def draw(split: str, count: int, size: int, anchor: int) -> grain.MapDataset:
         """Endless windows. One in four is coarsened, which makes showers small and short-lived."""
         plain, coarse = (
-            archive.placements(
-                split, count, size * factor, settings.seed + factor, anchor=anchor
-            ).map(functools.partial(_read, factor=factor))
+            archive.windows(split, count, size * factor, settings.seed + factor, anchor=anchor).map(
+                functools.partial(_read, factor=factor)
+            )
             for factor in (1, 2)
         )
         mixed = grain.MapDataset.mix([plain, coarse], [3, 1])
@@ -63,13 +62,7 @@ def _radar(settings: Settings) -> Source:
     for split, count in _counts(settings).items():
         windows[split] = draw(split, length, data.size, history - 1)[:count]
         frames[split] = draw(split, 1, data.crop or data.size, 0).map(lambda rain: rain[0])
-    return Source(
-        windows,
-        frames,
-        lambda: archive.cases("test", length, settings.evaluation.cases, settings.evaluation.size),
-        archive.test_data,
-        archive.description | {"value_range": None, "thresholds": THRESHOLDS},
-    )
+    return TrainingData(windows, frames, archive.cases, archive.origin, archive.description)
 
 
 def _counts(settings: Settings) -> dict[str, int]:
@@ -79,8 +72,8 @@ def _counts(settings: Settings) -> dict[str, int]:
     }
 
 
-def _read(placement: Placement, factor: int) -> np.ndarray:
-    return coarsen(placement.composite(), factor)
+def _read(window: Window, factor: int) -> np.ndarray:
+    return coarsen(window.composite(), factor)
 
 
 def _as_another_radar(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -90,24 +83,24 @@ def _as_another_radar(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rain * np.float32(rng.lognormal(0, INTENSITY_SPREAD))
 
 
-def _imitation(settings: Settings) -> Source:
+def _imitation(settings: Settings, length: int) -> TrainingData:
     """Synthetic storms, whose 0 to 60 dBZ are stretched over a public data set's range."""
-    storms, facts = _radar(settings), datasets.DESCRIPTIONS[settings.data.dataset]
+    storms, facts = _radar(settings, length), datasets.DESCRIPTIONS[settings.data.dataset]
 
     def stretch(rain: np.ndarray) -> np.ndarray:
         return np.interp(rate_to_dbz(rain), (0, 60), facts.value_range).astype("float32")
 
-    return Source(
+    return TrainingData(
         {split: rain.map(stretch) for split, rain in storms.windows.items()},
         {split: rain.map(stretch) for split, rain in storms.frames.items()},
-        lambda: (_labelled(stretch(case.values), facts) for case in storms.test_cases()),
-        storms.test_data,
-        storms.description | _description(facts),
+        lambda *choice: (_field(stretch(case.values), facts) for case in storms.cases(*choice)),
+        storms.origin,
+        replace(_description(facts, storms.description.data), synthetic=True),
     )
 
 
-def _benchmark(settings: Settings) -> Source:
-    data, length = settings.data, settings.frames
+def _benchmark(settings: Settings, length: int) -> TrainingData:
+    data = settings.data
     protocol, cache = asdict(getattr(data, data.dataset)), cache_dir() / "datasets"
     try:
         benchmark = datasets.open_benchmark(data.dataset, data.path, length, cache, **protocol)
@@ -126,26 +119,27 @@ def _benchmark(settings: Settings) -> Source:
         windows[split] = shuffled[: count or None]
         frames[split] = shuffled.repeat().random_map(one_frame, seed=settings.seed)
     test = benchmark.splits["test"]
-    chosen = np.linspace(0, len(test) - 1, min(settings.evaluation.cases or len(test), len(test)))
-    return Source(
+    return TrainingData(
         windows,
         frames,
-        lambda: (_labelled(test[round(index)], benchmark) for index in chosen),
-        f"{len(chosen)} of the {len(test)} test sequences. {benchmark.protocol}",
-        _description(benchmark) | {"data": benchmark.files, "synthetic": False},
+        lambda _, choice: (
+            _field(test[int(n)], benchmark) for n in spread(len(test), choice.cases)
+        ),
+        lambda choice: (
+            f"{len(spread(len(test), choice.cases))} of the {len(test)} test sequences. "
+            + benchmark.protocol
+        ),
+        _description(benchmark, benchmark.files),
     )
 
 
-def _description(facts: datasets.Description) -> dict[str, Any]:
-    names = ("quantity", "units", "value_range", "thresholds")
-    ranges = {"pixel_size": [facts.spacing] * 2, "time_step": [facts.step] * 2}
-    return {name: getattr(facts, name) for name in names} | ranges
+def _description(facts: datasets.Description, files: dict[str, list[str]]) -> Description:
+    same = {n: getattr(facts, n) for n in ("quantity", "units", "value_range", "thresholds")}
+    return Description(files, (facts.spacing,) * 2, (facts.step,) * 2, **same)
 
 
-def _labelled(window: np.ndarray, facts: datasets.Description) -> xr.DataArray:
+def _field(values: np.ndarray, facts: datasets.Description) -> Field:
     """A sequence on a local grid, at nominal times."""
-    times = np.datetime64("2000", "ns") + np.arange(len(window)) * np.timedelta64(
-        int(facts.step), "s"
-    )
-    grid = Grid.local(window.shape[1:], facts.spacing)
-    return grid.label(window, {"time": times}, {"units": facts.units})
+    times = np.datetime64("2000", "ns") + duration(facts.step * np.arange(len(values)))
+    grid = Grid.local(values.shape[1:], facts.spacing)
+    return Field(values, ("time", "y", "x"), times, facts.step, grid)

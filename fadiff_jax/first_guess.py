@@ -8,23 +8,26 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
-from fadiff_jax.guidance import ACTIVITY, REACH, SCALES
+from fadiff_jax.guidance import SCALES, SIGMAS, feature
 from fadiff_jax.settings import CHANNELS
 from precip_common.advection import pixel_points
-from precip_common.layers import dense
-from precip_common.maps import gaussian_matrix
+from precip_common.numerics.filters import gaussian_matrix
+from precip_common.numerics.layers import dense
 
 WIDTH = 64
 NOISE_SCALES = (0.6, 1.4, 3.0, 7.0)  # latent cells; they mix into channel 0, the cell's mean
 NOISE_MEMORY = (0.7, 0.88, 0.96, 0.99, 0.5, 0.5, 0.5)  # per step; the last three are white
 NOISE_FIELDS = len(NOISE_MEMORY)
-LEAST_SPREAD = 0.02
+LEAST_SPREAD = 0.02  # near rain, which keeps the standardised departure finite
+FAINT = 0.05  # of the activity: below it the spread falls linearly, and above it as a root
+FIRST_DETAIL = 0.7  # the gain that training starts from
 PAIRS = 4  # of members that are stratified together
 
 
@@ -35,6 +38,11 @@ class Guess(NamedTuple):
     spread: jax.Array
     colour: jax.Array  # the weights of the noise's scales, of length 1
     detail: jax.Array  # the gain of the advected frame's finest octave
+
+    @property
+    def summary(self) -> jax.Array:
+        """What the network is told of the first guess."""
+        return jnp.concatenate([self.mean[..., :1], self.spread[..., :1]], -1)
 
     def noise(self, fields: jax.Array, others: Sequence[jax.Array] = ()) -> jax.Array:
         """Latent noise of unit variance from `noise_fields`, stratified with `others`' if given."""
@@ -55,6 +63,7 @@ class FirstGuess(nn.Module):
     @nn.compact
     def __call__(self, advected: jax.Array, features: jax.Array, latent_scale: float) -> Guess:
         """From the advected frame's latents and `guidance.guide`'s features."""
+        chex.assert_equal_shape_prefix([advected, features], 4)
         advected /= latent_scale
         x = jnp.concatenate([advected[..., :1], features], -1)
         x = nn.gelu(dense(x, WIDTH))
@@ -65,15 +74,15 @@ class FirstGuess(nn.Module):
         blend, growth, memory, spread, colour, detail = jnp.split(heads, np.cumsum(sizes)[:-1], -1)
 
         # The mean is a blend of blurs plus growth. Both it and the spread vanish far from rain.
-        blurs = jnp.concatenate([advected[..., :1], features[..., : len(SCALES)]], -1)
-        activity = features[..., ACTIVITY, None]
-        size = activity / jnp.sqrt(activity + 0.05) / 2
+        blurs = jnp.stack([advected[..., 0], *(feature(features, f"mean_{s}") for s in SCALES)], -1)
+        activity = feature(features, "activity")[..., None]
+        size = activity / jnp.sqrt(activity + FAINT) / 2
         blend = nn.softmax(blend - np.arange(sizes[0]) / 2)
         level = (blend * blurs).sum(-1, keepdims=True) + size * growth
         mean = jnp.concatenate([level, advected[..., 1:] * nn.sigmoid(memory - 1)], -1)
-        spread = size * nn.softplus(spread) + LEAST_SPREAD * jnp.tanh(40 * size)
+        spread = size * nn.softplus(spread) + LEAST_SPREAD * jnp.tanh(2 * size / FAINT)
         colour = jnp.exp(nn.log_softmax(colour) / 2)
-        return Guess(mean * latent_scale, spread * latent_scale, colour, 0.7 + detail)
+        return Guess(mean * latent_scale, spread * latent_scale, colour, FIRST_DETAIL + detail)
 
 
 def noise_fields(white: jax.Array, shift: jax.Array) -> jax.Array:
@@ -86,7 +95,7 @@ def noise_fields(white: jax.Array, shift: jax.Array) -> jax.Array:
     leads, height, width, _ = white.shape
     fields = list(jnp.moveaxis(white, -1, 0))
     for index, sigma in enumerate(NOISE_SCALES):
-        rows, columns = (gaussian_matrix(size, sigma, REACH) for size in (height, width))
+        rows, columns = (gaussian_matrix(size, sigma, SIGMAS) for size in (height, width))
         rows, columns = (m / jnp.linalg.norm(m, axis=1, keepdims=True) for m in (rows, columns))
         fields[index] = rows @ fields[index] @ columns.T
     for index, memory in enumerate(NOISE_MEMORY):

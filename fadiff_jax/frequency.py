@@ -2,6 +2,7 @@
 
 import functools
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,7 @@ def dct3(x: jax.Array, *, inverse: bool = False) -> jax.Array:
     Each product takes its axis from one end of an example and leaves it at the other, so none
     needs a transposed copy.
     """
+    chex.assert_rank(x, 5)
     batch, *sizes, channels = x.shape
     matrices = [jnp.asarray(dct_matrix(size), x.dtype) for size in sizes]
     if inverse:

@@ -4,6 +4,7 @@ Nothing here is learned, so training computes it once per window. Maps are on th
 in `Scaling`'s units, and distances are in latent cells.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,20 +13,32 @@ from jax.scipy.ndimage import map_coordinates
 from fadiff_jax.autoencoder import enlarge
 from fadiff_jax.settings import FACTOR
 from precip_common import advection
-from precip_common.maps import coarsen, gaussian_matrix
+from precip_common.numerics.filters import coarsen, gaussian_matrix
 
-SCALES = (1, 2, 4, 8, 16)  # the first features are the latest frame, blurred by each of these
-ACTIVITY = len(SCALES)  # the index of the feature that says how much rain is near
-FEATURES = 30
-REACH = 4  # standard deviations at which a Gaussian is cut, so that far from rain all is zero
+SCALES = (1, 2, 4, 8, 16)  # of the Gaussian means of the latest frame
+# Each feature, in the network's order, with the gain that brings it to about 1 on real rain.
+FEATURES = {
+    **{f"mean_{sigma}": 1 for sigma in SCALES},
+    **{"activity": 1, "strength_near": 1, "strength_far": 1, "wet_near": 1, "wet_far": 1},
+    **{"texture_fine": 8, "texture_cell": 6, "texture_broad": 4, "seen_near": 1, "seen_far": 1},
+    **{"growth_near": 6, "growth_far": 6, "trend_near": 12, "trend_far": 12},
+    **{"change": 4, "decay_young": 3, "decay_old": 5, "decay_broad": 8},
+    **dict.fromkeys(("covered", "outside", "distance", "lead", "usual", "latest", "climate"), 1),
+}
+SIGMAS = 4  # standard deviations at which a Gaussian is cut, so that far from rain all is zero
 # Rain is hardly ever rougher than these. A speck of clutter or a line of interference is, and
 # the networks would answer it with hundreds of mm/h.
 ROUGHEST, SHARPEST = 2.5, 0.8
 
 
+def feature(features: jax.Array, name: str) -> jax.Array:
+    """One map of `guide`'s features."""
+    return features[..., list(FEATURES).index(name)]
+
+
 def blur(maps: jax.Array, weights: jax.Array, sigma: float) -> jax.Array:
     """The weighted Gaussian mean of [..., y, x], which also extends a map where weights are 0."""
-    rows, columns = (gaussian_matrix(size, sigma, REACH) for size in maps.shape[-2:])
+    rows, columns = (gaussian_matrix(size, sigma, SIGMAS) for size in maps.shape[-2:])
     return (rows @ (maps * weights) @ columns) / (rows @ weights @ columns + 1e-3)
 
 
@@ -38,6 +51,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
         features: [lead, y / 4, x / 4, FEATURES].
         shift: [lead, y / 4, x / 4, 2], from each cell to its departure point.
     """
+    chex.assert_shape(flow, (2, *history.shape[1:]))
     cells = _cells(jnp.nan_to_num(history))
     known = _cells(jnp.isfinite(history).astype(jnp.float32))
     cells, flow = cells / jnp.maximum(known, 1e-6), _cells(flow) / FACTOR
@@ -78,6 +92,11 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
     return jax.lax.scan(at_lead, here, jnp.arange(1.0, leads + 1))[1]
 
 
+def _gains(*kinds: str) -> np.ndarray:
+    gains = [gain for name, gain in FEATURES.items() if name.startswith(kinds)]
+    return np.array(gains, "float32")[:, None, None]
+
+
 def _cells(frames: jax.Array) -> jax.Array:
     return coarsen(frames, FACTOR)
 
@@ -96,7 +115,7 @@ def _levels(
         jnp.stack(strength).mean(0),
         *strength[:2],
         *(blur(wet, known, sigma) for sigma in (1.5, 6)),
-        *jnp.minimum(texture * np.array([8, 6, 4], "float32")[:, None, None], ROUGHEST),
+        *jnp.minimum(texture * _gains("texture"), ROUGHEST),
         *(blur(known, jnp.ones_like(known), sigma) for sigma in (2, 6)),
     ]
 
@@ -121,11 +140,12 @@ def _changes(cells: jax.Array, known: jax.Array, flow: jax.Array) -> list[jax.Ar
     young, old = np.exp(-ages), ages
     power = jnp.sqrt(blur(cells[-1] ** 2, known[-1], 12)) + 0.02
     broad = blur(change, seen, 2)
-    return [
-        *(6 * over_ages(change / ages, young, sigma) for sigma in (1, 3)),
-        *(12 * over_ages(change / ages, old, sigma) for sigma in (1.5, 6)),
-        4 * jnp.sqrt(over_ages(change**2 / ages, young + 0.1, 2)),
-        3 * jnp.sqrt(over_ages(change**2 / ages, young, 12)) / power,
-        5 * jnp.sqrt(over_ages(change**2 / ages, old, 12)) / power,
-        8 * jnp.sqrt(over_ages(broad**2 / ages, old, 12)) / power,
+    changes = [
+        *(over_ages(change / ages, young, sigma) for sigma in (1, 3)),
+        *(over_ages(change / ages, old, sigma) for sigma in (1.5, 6)),
+        jnp.sqrt(over_ages(change**2 / ages, young + 0.1, 2)),
+        jnp.sqrt(over_ages(change**2 / ages, young, 12)) / power,
+        jnp.sqrt(over_ages(change**2 / ages, old, 12)) / power,
+        jnp.sqrt(over_ages(broad**2 / ages, old, 12)) / power,
     ]
+    return list(jnp.stack(changes) * _gains("growth", "trend", "change", "decay"))

@@ -13,11 +13,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
-from fadiff_jax.model import FADiff, Params, observed_cells
+from fadiff_jax.model import FADiff, observed_cells
 from fadiff_jax.settings import FACTOR
+from precip_common.backend import Params, on_devices
 from precip_common.datasets.store import mapped
 from precip_common.files import replacing, require_space
-from precip_common.training.devices import on_devices
 
 SHARD = 64  # windows in a file
 PIXELS = ("detail", "future")  # these are [lead, y, x]; the others are [frame, y / 4, x / 4, any]

@@ -1,5 +1,7 @@
 """The three stages' losses, per example. Pixels that were not observed count in none."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +12,13 @@ from fadiff_jax import guidance
 from fadiff_jax.autoencoder import Discriminator, coders
 from fadiff_jax.first_guess import LEAST_SPREAD, NOISE_FIELDS, noise_fields
 from fadiff_jax.frequency import dct_matrix
-from fadiff_jax.model import PROCESS, FADiff, Params
+from fadiff_jax.model import PROCESS, FADiff
 from fadiff_jax.network import drop_path
 from fadiff_jax.settings import Sampler, Train
-from precip_common.diffusion import schedules
-from precip_common.layers import apply, masked_mean
-from precip_common.maps import coarsen
-from precip_common.training.devices import compute_dtype
+from precip_common.backend import Params, compute_dtype
+from precip_common.diffusion import schedules, solvers
+from precip_common.numerics.filters import coarsen
+from precip_common.numerics.layers import apply, masked_mean
 from precip_common.training.stage import VALIDATING, Batch, Terms
 
 frozen = jax.lax.stop_gradient
@@ -58,7 +60,7 @@ def autoencoder_loss(
         discriminator = Discriminator(train.discriminator_width, compute_dtype())
         return apply(discriminator, judge_params, frames)
 
-    def fooling(frames: jax.Array) -> jax.Array:
+    def generator_loss(frames: jax.Array) -> jax.Array:
         return -judge(frozen(params["discriminator"]), frames).mean((1, 2, 3))
 
     # The adaptive weight makes both terms pull equally hard on the decoder's last kernel.
@@ -69,51 +71,54 @@ def autoencoder_loss(
     )
     plain, adversarial = (
         jnp.linalg.norm(pull(jax.vjp(term, frozen(frames))[1](batch["weight"])[0])[0].ravel())
-        for term in (squared_error, fooling)
+        for term in (squared_error, generator_loss)
     )
     weight = jnp.clip(plain / (adversarial + 1e-4 * batch["weight"].sum() + 1e-12), 0, 1e4)
     real, fake = (judge(params["discriminator"], x) for x in (truth, frozen(frames)))
     terms["discriminator"] = (jax.nn.relu(1 - real) + jax.nn.relu(1 + fake)).mean((1, 2, 3)) / 2
-    terms["generator"] = fooling(frames)
-    contest = (
+    terms["generator"] = generator_loss(frames)
+    adversarial_loss = (
         train.adversarial_weight * frozen(weight) * terms["generator"] + terms["discriminator"]
     )
     started = step >= train.adversarial_start * train.autoencoder.steps
-    return terms | {"loss": loss + jnp.where(started, contest, 0)}
+    return terms | {"loss": loss + jnp.where(started, adversarial_loss, 0)}
 
 
 def denoiser_loss(
     model: FADiff, params: Params, batch: Batch, key: jax.Array, step: jax.Array
 ) -> Terms:
-    """Eq. 3 or, with a first guess, that guess's CRPS plus the velocity's squared error."""
-    batch = _as_float32(batch)
-    posterior_key, level_key, noise_key, drop_key = jax.random.split(key, 4)
-    clean = batch["target"] + batch["target_std"] * jax.random.normal(
-        posterior_key, batch["target"].shape
+    """Eq. 3: the squared error of the noise."""
+    batch, (target_key, level_key, noise_key, drop_key) = (
+        _as_float32(batch),
+        jax.random.split(key, 4),
     )
-    known, guess = batch["known"] & batch["observed"], model.guess(params, batch)
+    clean, known = _target(batch, target_key)
+    log_snr, noise = PROCESS.draw(level_key, len(clean)), jax.random.normal(noise_key, clean.shape)
+    noisy, kept = schedules.diffuse(clean, noise, log_snr), _kept(model, drop_key, len(clean), step)
+    error = model.output(params, batch, noisy, log_snr, kept) - noise
+    return {"loss": masked_mean(error**2, known)}
 
-    def predict(noisy: jax.Array, log_snr: jax.Array) -> jax.Array:
-        kept = drop_path(drop_key, model.settings.denoiser, len(noisy))
-        kept = jnp.where(step == VALIDATING, 1, kept)
-        return model.target(params, batch, frozen(guess), noisy, log_snr, kept)
 
-    if not guess:
-        log_snr, noise = (
-            PROCESS.draw(level_key, len(clean)),
-            jax.random.normal(noise_key, clean.shape),
-        )
-        error = predict(schedules.diffuse(clean, noise, log_snr), log_snr) - noise
-        return {"loss": masked_mean(error**2, known)}
-
+def guided_loss(
+    model: FADiff, params: Params, batch: Batch, key: jax.Array, step: jax.Array
+) -> Terms:
+    """The first guess's CRPS, plus the squared error of the velocity around that guess."""
+    batch, (target_key, level_key, noise_key, drop_key) = (
+        _as_float32(batch),
+        jax.random.split(key, 4),
+    )
+    (clean, known), given = _target(batch, target_key), model.complete(params, batch)
+    guess, kept = given["guess"], _kept(model, drop_key, len(clean), step)
     spread = guess.spread + LEAST_SPREAD / 10
     departure = (clean - guess.mean) / spread
     emphasis = np.array([3, 1 / 3, 1 / 3, 1 / 3], "float32")  # the cell's mean decides the skill
     crps = masked_mean(emphasis * spread * _gaussian_crps(departure), known) / _activity(batch)
     clean = frozen(jnp.clip(departure, -LARGEST_DEPARTURE, LARGEST_DEPARTURE)) * known
     log_snr = schedules.CosineVP().draw(level_key, len(clean))
-    noise = frozen(guess).noise(_noise(noise_key, batch))
-    error = predict(schedules.diffuse(clean, noise, log_snr), log_snr)
+    noise = frozen(guess).noise(_noise(noise_key, batch["shift"]))
+    error = model.output(
+        params, frozen(given), schedules.diffuse(clean, noise, log_snr), log_snr, kept
+    )
     error -= schedules.velocity(clean, noise, log_snr)
     velocity = masked_mean(emphasis * frozen(spread) * error**2, known) / _activity(batch)
     return {"loss": crps + velocity, "first_guess": crps, "velocity": velocity}
@@ -134,12 +139,10 @@ def calibration_loss(
     of the total over the leads, and the members' power in each octave is held to the observed.
     """
     batch = _as_float32(batch)
-    guess = model.guess(params, batch)
-    assert guess
     # An example's two members lie side by side, so they stay on its device.
-    given, guess = jax.tree.map(lambda x: x.repeat(2, 0), (batch, guess))
-    noise = guess.noise(_noise(key, given))
-    scaled = model.sample(params, given, guess, noise, sampler, unroll=True)
+    given = jax.tree.map(lambda x: x.repeat(2, 0), model.complete(params, batch))
+    noise = given["guess"].noise(_noise(key, batch["shift"].repeat(2, 0)))
+    scaled = model.sample(params, given, noise, sampler, partial(solvers.angular, unroll=True))
     scaled = rearrange(scaled, "(b member) t y x -> member b t y x", member=2)
     known = jnp.isfinite(batch["future"])
     scaled, truth = jax.nn.relu(scaled) * known, jnp.nan_to_num(batch["future"])
@@ -170,18 +173,28 @@ def calibration_loss(
     return terms | {"loss": terms["crps"] + terms["scaled_crps"] + structure}
 
 
+def _target(batch: Batch, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A draw from the future latents' posterior, and where it counts."""
+    noise = jax.random.normal(key, batch["target"].shape)
+    return batch["target"] + batch["target_std"] * noise, batch["known"] & batch["observed"]
+
+
+def _kept(model: FADiff, key: jax.Array, count: int, step: jax.Array) -> jax.Array:
+    return jnp.where(step == VALIDATING, 1, drop_path(key, model.settings.denoiser, count))
+
+
 def _as_float32(batch: Batch) -> Batch:
     return {name: x if x.dtype == bool else x.astype(jnp.float32) for name, x in batch.items()}
 
 
-def _noise(key: jax.Array, batch: Batch) -> jax.Array:
-    white = jax.random.normal(key, (*batch["shift"].shape[:-1], NOISE_FIELDS))
-    return jax.vmap(noise_fields)(white, batch["shift"])
+def _noise(key: jax.Array, shift: jax.Array) -> jax.Array:
+    white = jax.random.normal(key, (*shift.shape[:-1], NOISE_FIELDS))
+    return jax.vmap(noise_fields)(white, shift)
 
 
 def _activity(batch: Batch, power: int = 1) -> jax.Array:
     """Each example's amount of rain, which a loss is divided by so that no storm dominates."""
-    return (batch["features"][..., guidance.ACTIVITY] ** power).mean((1, 2, 3)) + 0.1**power
+    return (guidance.feature(batch["features"], "activity") ** power).mean((1, 2, 3)) + 0.1**power
 
 
 def _gaussian_crps(z: jax.Array) -> jax.Array:

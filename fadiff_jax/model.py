@@ -1,57 +1,61 @@
-"""FADiff as pure functions of its parameters: encode, denoise, sample, decode.
+"""The paper's FADiff as pure functions of its parameters: encode, denoise, sample, decode.
 
 A `given` is a dict of what conditions a batch of forecasts:
     past: [batch, frame, y, x, 4], the latents of the latest frames;
-    observed: [batch, 1, y, x, 1], whether the latest frame saw each latent cell;
-and, for a model with a first guess, the entries of `guidance.guide` with "advected" as latents.
+    observed: [batch, 1, y, x, 1], whether the latest frame saw each latent cell.
 """
 
 import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from fadiff_jax import guidance
 from fadiff_jax.autoencoder import coders
-from fadiff_jax.first_guess import FirstGuess, Guess
 from fadiff_jax.network import FahtNet
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Model, Sampler
-from motion3d_jax.flow import estimate_flow
+from precip_common.backend import Params, compute_dtype
 from precip_common.diffusion import schedules, solvers
-from precip_common.layers import apply
-from precip_common.maps import coarsen, fill_blocks
-from precip_common.training.devices import compute_dtype
+from precip_common.diffusion.noise import member_noise
+from precip_common.numerics.filters import coarsen
+from precip_common.numerics.layers import apply
 
-Params = dict[str, Any]  # encoder, decoder, network and, if there is one, first_guess
-Given = dict[str, jax.Array]
+Given = dict[str, Any]
+Noises = Callable[[int], Iterable[list[np.ndarray]]]  # a member's number to its noise, by tile
 PROCESS = schedules.LinearVP()
+
+
+class Solver(Protocol):
+    """From noise to clean latents, in `calls` calls of `denoise`."""
+
+    def __call__(self, denoise: solvers.Denoiser, noise: jax.Array, calls: int, /) -> jax.Array: ...
+
+
+SOLVERS: dict[str, Solver] = {
+    "euler": lambda denoise, noise, calls: solvers.euler(denoise, noise, PROCESS, calls),
+    "dpm": lambda denoise, noise, calls: solvers.dpm_solver(denoise, noise, PROCESS.levels(calls)),
+    "angular": solvers.angular,
+}
 
 
 @dataclass(frozen=True)
 class FADiff:
+    """Its `params` hold the encoder, the decoder and the network."""
+
     settings: Model
     scaling: Scaling
     latent_scale: float = 1.0  # gives the latents unit variance
     remat: bool = False
 
-    def network(self) -> FahtNet:
-        return FahtNet(self.settings.denoiser, compute_dtype(), self.remat)
-
-    def init(self, key: jax.Array) -> Params:
+    def init(self, key: jax.Array, guide: jax.Array | None = None) -> Params:
         """The denoising stage's parameters."""
-        settings, side = self.settings, self.settings.multiple // FACTOR
-        latents = jnp.zeros((1, settings.leads, side, side, CHANNELS))
-        past = jnp.zeros((1, settings.context, side, side, CHANNELS))
-        params, guide, (network_key, guess_key) = {}, None, jax.random.split(key)
-        if settings.first_guess:
-            features = jnp.zeros((*latents.shape[:-1], guidance.FEATURES))
-            guess, variables = FirstGuess().init_with_output(guess_key, latents, features, 1.0)
-            params["first_guess"], guide = variables["params"], _summary(guess)
-        variables = self.network().init(network_key, latents, jnp.ones(1), past, guide)
-        return params | {"network": variables["params"]}
+        inputs = self._blank(self.settings.leads), jnp.ones(1), self._blank(self.settings.context)
+        return {"network": self._network.init(jax.random.split(key)[0], *inputs, guide)["params"]}
 
     def encode(self, params: Params, scaled: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The posterior's mean and standard deviation for frames [..., y, x]. NaN counts as dry."""
@@ -63,103 +67,81 @@ class FADiff:
         return mean.reshape(shape), std.reshape(shape)
 
     def decode(self, params: Params, latents: jax.Array) -> jax.Array:
-        """Scaled frames [..., y, x]."""
+        """Scaled frames [..., y, x] for latents [..., y / 4, x / 4, 4]."""
         decoder = coders(self.settings.autoencoder, compute_dtype())[1]
         flat = latents.reshape(-1, *latents.shape[-3:]) / self.latent_scale
         frames = apply(decoder, params["decoder"], flat)
         return frames.reshape(*latents.shape[:-3], *frames.shape[1:3])
 
     def flow(self, history: jax.Array) -> jax.Array:
-        """Pixels per step [2, y, x] for frames [time, y, x]; zero without `settings.motion`."""
-        if not self.settings.motion:
-            return jnp.zeros((2, *history.shape[1:]))
-        return estimate_flow(history)
+        """Pixels per step [2, y, x] for frames [time, y, x]. The paper's model uses none."""
+        return jnp.zeros((2, *history.shape[1:]))
 
     def prepare(self, history: jax.Array, flow: jax.Array) -> dict[str, jax.Array]:
         """The part of the condition that needs the whole grid and no weights, for one forecast."""
+        chex.assert_shape(history, (self.settings.history, *flow.shape[1:]))
         scaled = self.scaling.compress(history)
         past = [scaled[-1]]
         for frame in scaled[-2 : -self.settings.context - 1 : -1]:  # a gap takes the next frame
             past.insert(0, jnp.where(jnp.isnan(frame), past[0], frame))
-        guide = (
-            guidance.guide(scaled, flow, self.settings.leads) if self.settings.first_guess else {}
-        )
-        return guide | {"past": jnp.stack(past)}
+        return {"past": jnp.stack(past)}
 
-    def condition(self, params: Params, prepared: dict[str, jax.Array]) -> Given:
+    def is_wet(self, prepared: Given) -> bool:
+        """Whether a tile of what `prepare` gave can have any rain."""
+        return (prepared["past"] > self.scaling.dry).any()
+
+    def condition(self, params: Params, prepared: Given) -> Given:
         """Encodes a batch of what `prepare` gave."""
-        frames = [name for name in ("past", "advected") if name in prepared]
-        latents = {name: self.encode(params, prepared[name])[0] for name in frames}
-        return prepared | latents | {"observed": observed_cells(prepared["past"][:, -1:])}
+        past = prepared["past"]
+        return {"past": self.encode(params, past)[0], "observed": observed_cells(past[:, -1:])}
 
-    def guess(self, params: Params, given: Given) -> Guess | None:
-        if not self.settings.first_guess:
-            return None
-        inputs = given["advected"], given["features"], self.latent_scale
-        return apply(FirstGuess(), params["first_guess"], *inputs)
+    def complete(self, params: Params, given: Given) -> Given:
+        """All that sampling needs, with what the denoising stage's parameters add to `given`."""
+        return given
 
-    def target(
-        self,
-        params: Params,
-        given: Given,
-        guess: Guess | None,
-        noisy: jax.Array,
-        log_snr: jax.Array,
-        kept: jax.Array | None = None,
+    def noises(self, prepared: Given, seed: int, stream: int, by_tile: Callable) -> Noises:
+        """Each member's arrays for `colour`. `by_tile` cuts one [lead, y, x, any] into tiles."""
+        cells = [side // FACTOR for side in prepared["past"].shape[1:]]
+        shape = self.settings.leads, *cells, CHANNELS
+        return lambda member: ([x] for x in by_tile(member_noise(seed, member, shape, stream)))
+
+    def colour(self, given: Given, noises: list[jax.Array]) -> jax.Array:
+        """The latent noise that a member starts from."""
+        return noises[0]
+
+    def output(
+        self, params: Params, given: Given, noisy: jax.Array, log_snr: jax.Array, kept: Any = None
     ) -> jax.Array:
-        """The network's output: the noise (eq. 3) or, around a first guess, the velocity."""
+        """One call of FAHT-Net on `noisy` [batch, lead, y, x, 4]: the noise in it (eq. 3)."""
         time = jnp.broadcast_to(PROCESS.time(log_snr), len(noisy))
-        inputs = noisy, time, given["past"], guess and _summary(guess), kept
-        return apply(self.network(), params["network"], *inputs)
+        inputs = noisy, time, given["past"], given.get("guide"), kept
+        return apply(self._network, params["network"], *inputs)
 
-    def denoise(
-        self,
-        params: Params,
-        given: Given,
-        guess: Guess | None,
-        noisy: jax.Array,
-        log_snr: jax.Array,
-    ) -> jax.Array:
+    def denoise(self, params: Params, given: Given, z: jax.Array, log_snr: jax.Array) -> jax.Array:
         """The clean estimate. No loss covers unobserved cells, so they are held as in training."""
-        output = self.target(params, given, guess, noisy, log_snr)
-        if guess:
-            return given["observed"] * schedules.clean_from_velocity(noisy, output, log_snr)
-        clean = schedules.clean_from_noise(noisy, output, log_snr)
+        clean = schedules.clean_from_noise(z, self.output(params, given, z, log_snr), log_snr)
         return jnp.where(given["observed"], clean, given["past"][:, -1:])
 
     def sample(
-        self,
-        params: Params,
-        given: Given,
-        guess: Guess | None,
-        noise: jax.Array,
-        sampler: Sampler,
-        *,
-        unroll: bool = False,
+        self, params: Params, given: Given, noise: jax.Array, sampler: Sampler, solver: Any = None
     ) -> jax.Array:
-        """Scaled frames [batch, lead, y, x] from latent noise, which `Guess.noise` colours."""
-        denoise = functools.partial(self.denoise, params, given, guess)
-        if sampler.solver == "euler":
-            latents = solvers.euler(denoise, noise, PROCESS, sampler.calls)
-        elif sampler.solver == "dpm":
-            latents = solvers.dpm_solver(
-                denoise, noise, PROCESS.levels(sampler.calls), unroll=unroll
-            )
-        else:
-            latents = solvers.angular(denoise, noise, sampler.calls, unroll=unroll)
-        if not guess:
-            return self.decode(params, latents)
-        frames = self.decode(params, guess.mean + guess.spread * latents)
-        gain, near_rain = (fill_blocks(x[..., 0], FACTOR) for x in (guess.detail, guess.spread))
-        textured = frames + jnp.tanh(3 * jax.nn.relu(frames)) * gain * given["detail"]
-        return jnp.where(near_rain > 0, textured, 0)
+        """Scaled frames [batch, lead, y, x] from `noise`, by `solver` or else the sampler's own."""
+        denoise = functools.partial(self.denoise, params, given)
+        latents = (solver or SOLVERS[sampler.solver])(denoise, noise, sampler.calls)
+        return self._frames(params, given, latents)
+
+    def _frames(self, params: Params, given: Given, latents: jax.Array) -> jax.Array:
+        return self.decode(params, latents)
+
+    @property
+    def _network(self) -> FahtNet:
+        return FahtNet(self.settings.denoiser, compute_dtype(), self.remat)
+
+    def _blank(self, frames: int, channels: int = CHANNELS) -> jax.Array:
+        side = self.settings.multiple // FACTOR
+        return jnp.zeros((1, frames, side, side, channels))
 
 
 def observed_cells(frames: jax.Array) -> jax.Array:
     """[..., y / 4, x / 4, 1]: whether any pixel of each latent cell of [..., y, x] is known."""
     return coarsen(jnp.isfinite(frames).astype(jnp.float32), FACTOR)[..., None] > 0
-
-
-def _summary(guess: Guess) -> jax.Array:
-    """What the network is told of the first guess."""
-    return jnp.concatenate([guess.mean[..., :1], guess.spread[..., :1]], -1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,36 +10,19 @@ from einops import rearrange
 
 from fadiff_jax.frequency import PaperGate, SpectralGate
 from fadiff_jax.settings import CHANNELS, Denoiser
-from precip_common.layers import attention, dense, depthwise, from_patches, sinusoids, to_patches
+from precip_common.numerics.forms import attention, depthwise
+from precip_common.numerics.layers import dense, from_patches, sinusoids, standardise, to_patches
 
 ZEROS = nn.initializers.zeros
 
 
-def normalise(x: jax.Array) -> jax.Array:
-    """Zero mean and unit variance over the channels.
-
-    A CPU takes the means as matrix products. Around a reduction, XLA there stores each operand of
-    the sums that lead to it, such as all the taps of a convolution.
-    """
-
-    def mean(values: jax.Array) -> jax.Array:
-        if jax.default_backend() != "cpu":
-            return values.mean(-1, keepdims=True)
-        return (values @ jnp.full(x.shape[-1], 1 / x.shape[-1], jnp.float32))[..., None]
-
-    exact = x.astype(jnp.float32)
-    centre = mean(exact)
-    variance = jnp.maximum(mean(exact**2) - centre**2, 0)
-    return ((exact - centre) * jax.lax.rsqrt(variance + 1e-6)).astype(x.dtype)
-
-
 class LayerNorm(nn.Module):
-    """`nn.LayerNorm` by way of `normalise`."""
+    """`nn.LayerNorm` by way of `standardise`."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        return (normalise(x) * scale + self.param("bias", ZEROS, x.shape[-1:])).astype(x.dtype)
+        return (standardise(x) * scale + self.param("bias", ZEROS, x.shape[-1:])).astype(x.dtype)
 
 
 def modulation(level: jax.Array, count: int, dtype: Any) -> list[jax.Array]:
@@ -98,14 +82,16 @@ class HybridBlock(nn.Module):
         shift1, scale1, gate1, shift2, scale2, gate2 = modulation(level, 6, x.dtype)
         if settings.frequency != "none":
             gate = SpectralGate if settings.frequency == "spectral" else PaperGate
-            x += gate(name="frequency")(normalise(x), level)
+            x += gate(name="frequency")(standardise(x), level)
         attend = JointAttention(settings.heads, settings.window, name="attention")
-        x += gate1 * attend(normalise(x) * (1 + scale1) + shift1)
-        local = LocalMixer(settings, name="local")(normalise(x) * (1 + scale2) + shift2)
+        x += gate1 * attend(standardise(x) * (1 + scale1) + shift1)
+        local = LocalMixer(settings, name="local")(standardise(x) * (1 + scale2) + shift2)
         return x + gate2 * kept.astype(x.dtype)[:, None, None, None, None] * local
 
 
 class FahtNet(nn.Module):
+    """U-ViT's layout: blocks down, a middle one, and blocks up with long skips."""
+
     settings: Denoiser
     dtype: Any = jnp.float32
     remat: bool = False
@@ -128,6 +114,7 @@ class FahtNet(nn.Module):
             guide: [batch, lead, height, width, any], more that is known about each lead.
             kept: from `drop_path`, in training.
         """
+        chex.assert_shape([noisy, past], (len(time), None, *noisy.shape[2:4], CHANNELS))
         settings, width, leads = self.settings, self.settings.width, noisy.shape[1]
         level = nn.Dense(width)(nn.silu(nn.Dense(width)(sinusoids(999 * time, 256))))
         x = self._embed(jnp.concatenate([past, noisy], 1), "patches")
@@ -147,7 +134,7 @@ class FahtNet(nn.Module):
                 skips.append(x)
 
         shift, scale = modulation(level, 2, jnp.float32)
-        x = normalise(x[:, -leads:].astype(jnp.float32)) * (1 + scale) + shift
+        x = standardise(x[:, -leads:].astype(jnp.float32)) * (1 + scale) + shift
         x = dense(x, settings.patch**2 * CHANNELS, kernel_init=ZEROS, name="head")
         return nn.Conv(CHANNELS, (3, 3), name="out")(from_patches(x, settings.patch))
 

@@ -36,6 +36,7 @@ class Scaling:
         return 2 * jnp.log1p(jnp.sqrt(jnp.clip(values, 0, HEAVIEST)) / 2)
 
     def expand(self, scaled: jax.Array) -> jax.Array:
+        """The inverse of `compress`."""
         if self.value_range:
             low, high = self.value_range
             return low + (jnp.clip(scaled, -1, 1) + 1) / 2 * (high - low)

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 
 from precip_common.errors import InputError
-from precip_common.settings import DataSettings, TrainSettings, require_choice
+from precip_common.settings import (
+    DataSettings,
+    EvaluationSettings,
+    SystemSettings,
+    TrainSettings,
+    require_choice,
+)
 
 FACTOR = 4  # pixels along a latent cell's side
 CHANNELS = 4  # values in a latent cell
@@ -11,6 +17,8 @@ CHANNELS = 4  # values in a latent cell
 
 @dataclass(frozen=True)
 class Sevir:
+    """How SEVIR is prepared and split."""
+
     resize: str = "bilinear"  # how 384 pixels become 128
     train_end: str = "2019-01-01"
     validation_end: str = "2019-06-01"
@@ -19,11 +27,15 @@ class Sevir:
 
 @dataclass(frozen=True)
 class Cikm:
+    """Which part of CIKM is read."""
+
     height: int = 3  # 0.5, 1.5, 2.5 or 3.5 km, in the text files
 
 
 @dataclass(frozen=True)
 class Data(DataSettings):
+    """The data set, and the windows to train on."""
+
     dataset: str = "radar"  # radar (any archive), sevir or cikm
     windows: int = 2000  # cached as latents for training; 0 takes all of SEVIR or CIKM
     crop: int = 0  # a step trains on random crops of the windows, this many pixels a side
@@ -35,9 +47,16 @@ class Data(DataSettings):
         if self.dataset == "radar" and self.windows < 1:
             raise InputError("Say how many windows to draw from the archive with data.windows.")
 
+    @property
+    def named(self) -> bool:
+        """A public data set needs no path."""
+        return super().named or self.dataset != "radar"
+
 
 @dataclass(frozen=True)
 class Autoencoder:
+    """The frame autoencoder."""
+
     kind: str = "ldm"  # the paper's; or shuffle, which works at the latent's resolution
     width: int = 128
     blocks: int = 2  # residual blocks per level
@@ -48,6 +67,8 @@ class Autoencoder:
 
 @dataclass(frozen=True)
 class Denoiser:
+    """FAHT-Net."""
+
     width: int = 512
     depth: int = 6  # blocks down, and up again; one more lies between
     heads: int = 8
@@ -73,6 +94,8 @@ class Denoiser:
 
 @dataclass(frozen=True)
 class Model:
+    """All that shapes the weights."""
+
     history: int = 6  # frames given
     context: int = 6  # the latest of them, whose latents the denoiser attends to
     leads: int = 6  # frames forecast at once
@@ -97,6 +120,8 @@ class Model:
 
 @dataclass(frozen=True)
 class Train:
+    """The stages, and the weights of their losses' terms."""
+
     autoencoder: TrainSettings = TrainSettings(
         steps=100_000,
         batch=16,
@@ -127,6 +152,8 @@ class Train:
 
 @dataclass(frozen=True)
 class Sampler:
+    """How members are drawn."""
+
     solver: str = "euler"  # the paper's; dpm; or angular, for a model with a first guess
     calls: int = 50
     tile: int = 128  # the largest side, in pixels
@@ -139,20 +166,19 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    cases: int = 0  # 0 scores every test window
-    size: int = 0  # a radar case is cropped to this many pixels a side; 0 keeps the grid
+class Evaluation(EvaluationSettings):
+    """The test report."""
+
     members: int = 1
     peers: bool = False  # add S-PROG and STEPS, where pysteps is installed
     lpips: str = ""  # "hub", or a folder that holds the VGG16 backbone
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(SystemSettings):
+    """Every section. `configs/` changes them."""
+
     system: str = "fadiff_jax"
-    name: str = ""
-    seed: int = 0
-    init_from: str = ""  # "shipped", a run or an export
     data: Data = Data()
     model: Model = Model()
     train: Train = Train()
@@ -173,8 +199,3 @@ class Settings:
             self.model.first_guess and self.data.dataset == "radar"
         ):
             raise InputError("The calibration stage needs model.first_guess and a radar archive.")
-
-    @property
-    def frames(self) -> int:
-        """The length of a training window."""
-        return self.model.history + self.model.leads

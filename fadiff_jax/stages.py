@@ -10,11 +10,12 @@ import numpy as np
 
 from fadiff_jax import latents, losses
 from fadiff_jax.autoencoder import Discriminator, coders
-from fadiff_jax.data import Source, open_source
-from fadiff_jax.model import FADiff, Params
+from fadiff_jax.data import TrainingData, open_source
+from fadiff_jax.guided import build
+from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Settings
-from precip_common.training.devices import on_devices
+from precip_common.backend import Params, on_devices
 from precip_common.training.run import Run
 from precip_common.training.stage import Stage
 
@@ -23,10 +24,10 @@ Splits = dict[str, grain.MapDataset]
 
 
 def train(settings: Settings, run: Run) -> None:
-    source = open_source(settings)
+    """Fits the stages in order."""
+    source = open_source(settings, settings.frames)
     run.describe(source.description)
-    value_range = source.description["value_range"]
-    model = FADiff(settings.model, Scaling(value_range and tuple(value_range)))
+    model = build(settings.model, Scaling(source.description.value_range))
     coder = run.fit(autoencoder_stage(settings, model, source))
     scale = run.constant("latent_scale", lambda: latent_scale(model, coder, source))
     model = dataclasses.replace(model, latent_scale=scale)
@@ -47,7 +48,8 @@ def train(settings: Settings, run: Run) -> None:
         run.fit(calibration_stage(settings, model, examples, start), warm_start=start)
 
 
-def autoencoder_stage(settings: Settings, model: FADiff, source: Source) -> Stage:
+def autoencoder_stage(settings: Settings, model: FADiff, source: TrainingData) -> Stage:
+    """The frame autoencoder, with its discriminator."""
     train = settings.train
 
     def init(key: jax.Array) -> Params:
@@ -75,7 +77,7 @@ def autoencoder_stage(settings: Settings, model: FADiff, source: Source) -> Stag
     )
 
 
-def latent_scale(model: FADiff, coder: Params, source: Source) -> float:
+def latent_scale(model: FADiff, coder: Params, source: TrainingData) -> float:
     """One over the latents' standard deviation."""
     frames = source.frames["train"][:SCALE_FRAMES].batch(20)
     encoded = on_devices(
@@ -87,8 +89,10 @@ def latent_scale(model: FADiff, coder: Params, source: Source) -> float:
 
 
 def denoiser_stage(settings: Settings, model: FADiff, examples: Splits) -> Stage:
+    """FAHT-Net, on cached latents."""
     model = dataclasses.replace(model, remat=settings.train.denoiser.remat)
-    loss = functools.partial(losses.denoiser_loss, model)
+    kind = losses.guided_loss if settings.model.first_guess else losses.denoiser_loss
+    loss = functools.partial(kind, model)
     data = _crops(settings, examples, without=latents.PIXELS)
     return Stage("denoiser", settings.train.denoiser, model.init, loss, *data)
 

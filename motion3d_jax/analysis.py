@@ -6,11 +6,10 @@ import numpy as np
 from scipy.stats import rankdata
 
 from precip_common.fields import Field, rate_to_dbz
-from precip_common.fields.units import zr_of
+from precip_common.fields.units import DRIZZLE, zr_of
 from precip_common.verification.scores import defined_mean
 
 ECHO, RAIN = 0.0, 20.0  # dBZ
-WET = 0.1  # mm/h
 LOW, MIDDLE = 1000.0, 3000.0  # metres: the levels whose motion is compared
 SAME_EVENT = np.timedelta64(6, "h")
 
@@ -68,7 +67,7 @@ class Analysis:
         """
         dbz = rate_to_dbz(volume.values[-1], *zr_of(volume.attrs))
         shares = np.array([share_above(dbz, threshold) for threshold in (ECHO, RAIN)])
-        observed, wet = np.isfinite(dbz), np.asarray((past >= WET).any(0))
+        observed, wet = np.isfinite(dbz), np.asarray((past >= DRIZZLE).any(0))
         deep = bool((shares[0] > 0).all())
         self.samples.append(
             Sample(
@@ -81,6 +80,7 @@ class Analysis:
         )
 
     def column(self, name: str) -> np.ndarray:
+        """One field of every sample."""
         return np.array([getattr(sample, name) for sample in self.samples])
 
     def mean(self, name: str) -> np.ndarray:

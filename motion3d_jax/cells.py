@@ -6,7 +6,7 @@ Functions act on the last two axes. NaN is not observed.
 import jax
 import jax.numpy as jnp
 
-from precip_common.maps import gaussian_matrix
+from precip_common.numerics.filters import gaussian_matrix
 
 CELL = 8  # pixels along a cell's side
 

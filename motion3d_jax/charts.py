@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from motion3d_jax.analysis import ECHO, RAIN, Analysis
 from motion3d_jax.pictures import level_names
+from precip_common.plots.colours import DPI, INK, literal
 from precip_common.verification import Scores
-from precip_common.verification.figures import DPI, INK, plain
 
 ERRORS = {"me": "ME (mm/h)", "mae": "MAE (mm/h)", "mse": "MSE (mm²/h²)"}
 EVENTS = {"precision": "Precision", "pod": "Recall", "ets": "ETS"}
@@ -27,7 +27,7 @@ def by_lead(scores: Mapping[str, Scores]) -> Figure:
     for axes, (key, column, title) in zip(grid, charts, strict=True):
         for name, result in results.items():
             values = np.array(result["per_lead"][key]).T[column]
-            axes.plot(np.arange(1, len(values) + 1), values, ".-", label=plain(name))
+            axes.plot(np.arange(1, len(values) + 1), values, ".-", label=literal(name))
         _describe(axes, title, "lead (steps)" if axes in grid[-3:] else "", "")
         axes.locator_params("x", integer=True, nbins=4)
         axes.locator_params("y", nbins=4)

@@ -10,6 +10,7 @@ over a wide window: the error that sharing would add, over the error that growth
 anyway. The smooth part of d is tested first, since shear is smooth and noise is not.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -26,6 +27,7 @@ NEARNESS = 0.05  # how much less a level counts, per level of distance, when an 
 @jax.jit
 def couple(flow: jax.Array, energy: jax.Array, misfit: jax.Array) -> jax.Array:
     """Flows (z, 2, h, w) on cells, given each level's `flow.Evidence` (z, h, w), lowest first."""
+    chex.assert_shape([energy, misfit], (len(flow), *flow.shape[2:]))
     energy, misfit = energy[:, None], misfit[:, None]
     weight = windowed(energy, WINDOW) + 1e-20
     support = windowed(energy, WIDE)

@@ -1,9 +1,7 @@
 """Training examples and test cases, from any radar archive or from the paper's data set."""
 
 import functools
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +13,15 @@ from motion3d_jax import volumes
 from motion3d_jax.settings import Settings
 from motion3d_jax.slovak import Slovak, is_slovak
 from precip_common.datasets.archive import Archive, open_archive
-from precip_common.datasets.series import Placement
-from precip_common.datasets.store import WET
+from precip_common.datasets.series import Window
 from precip_common.datasets.synthetic import storm
 from precip_common.errors import InputError
+from precip_common.fields.units import WET
 
-Source = Archive | Slovak
 SYNTHETIC_LEVELS = 4
 
 
-def open_source(settings: Settings, frames: int) -> Source:
+def open_source(settings: Settings, frames: int) -> Archive | Slovak:
     """The data that `data.path` names, with quality control applied, or synthetic volumes."""
     data = settings.data
     if data.path and is_slovak(data.path):
@@ -51,7 +48,7 @@ def synthetic_volume(day: int, frames: int, size: int) -> xr.DataArray:
     return storm(day, frames, (size, size), wind=wind)
 
 
-def examples(source: Source, split: str, settings: Settings) -> grain.MapDataset:
+def examples(source: Archive | Slovak, split: str, settings: Settings) -> grain.MapDataset:
     """Endless slices {"rain": [time, y, x]} in mm/h.
 
     With `model.levels` set, consecutive examples are the levels of one sequence, as in the paper's
@@ -61,7 +58,7 @@ def examples(source: Source, split: str, settings: Settings) -> grain.MapDataset
     if isinstance(source, Slovak):
         readers, fewest = source.windows(split, frames, size, settings.seed), 16
     else:
-        readers = _placements(source, split, settings).map(lambda placement: placement.read)
+        readers = _windows(source, split, settings).map(lambda window: window.read)
         fewest = min(len(series.levels or [0]) for series in source.splits[split])
     run = min(model.levels, fewest) or 1
 
@@ -78,7 +75,7 @@ def examples(source: Source, split: str, settings: Settings) -> grain.MapDataset
     return grain.MapDataset.range(2**62).map(example)
 
 
-def _placements(archive: Archive, split: str, settings: Settings) -> grain.MapDataset[Placement]:
+def _windows(archive: Archive, split: str, settings: Settings) -> grain.MapDataset[Window]:
     """Windows from each grid in turn, so that the longest record's climate does not rule."""
     by_grid = defaultdict(list)
     for series in archive.splits[split]:
@@ -86,24 +83,7 @@ def _placements(archive: Archive, split: str, settings: Settings) -> grain.MapDa
     frames, size, latest = settings.frames, settings.data.size, settings.model.history - 1
     return grain.MapDataset.mix(
         [
-            replace(archive, splits={split: runs}).placements(
-                split, frames, size, seed, anchor=latest
-            )
+            replace(archive, splits={split: runs}).windows(split, frames, size, seed, anchor=latest)
             for seed, runs in enumerate(by_grid.values(), settings.seed * len(by_grid))
         ]
     )
-
-
-def cases(source: Source, settings: Settings, frames: int) -> Iterator[xr.DataArray]:
-    """The windows that `settings.evaluation` asks for."""
-    split, count, size = (getattr(settings.evaluation, n) for n in ("split", "cases", "size"))
-    if isinstance(source, Slovak) or split != "all":
-        return source.cases(split, frames, count, size)
-    filled = (name for name, series in source.splits.items() if series)
-    return itertools.chain.from_iterable(source.cases(name, frames, count, size) for name in filled)
-
-
-def describe_cases(source: Source, split: str) -> str:
-    if split == "all":
-        return "all splits, the training data included"
-    return "the Slovak test split (2022)" if isinstance(source, Slovak) else source.test_data

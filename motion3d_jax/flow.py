@@ -11,13 +11,14 @@ frames are latest first and flows are on the grid of `cells`.
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 
 from motion3d_jax.cells import CELL, blur, blur_known, gradient, pad_to_multiple, pool_known, refine
 from precip_common.advection import pixel_points
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
 
 # Chosen by the CSI of 16-step forecasts on the training days.
 SOFTNESS = 0.3  # mm/h; images are log(1 + rain / SOFTNESS)
@@ -52,6 +53,7 @@ def estimate_flow(rain: jax.Array) -> jax.Array:
     `rain` is (time, height, width) in mm/h, oldest first, of any size from 2 frames up. NaN is not
     observed, and whole frames may be NaN. Where no frames show any motion the flow is zero.
     """
+    chex.assert_rank(rain, 3)
     return to_pixels(first_guess(to_images(rain))[0], rain.shape[1:])
 
 
@@ -66,6 +68,7 @@ def to_images(rain: jax.Array) -> jax.Array:
 
 
 def to_pixels(flow: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """A flow [..., 2, h, w] on cells, interpolated to a grid of `shape`."""
     return refine(flow, CELL)[..., : shape[-2], : shape[-1]]
 
 

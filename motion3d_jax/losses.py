@@ -4,6 +4,7 @@ Each takes one example, with rain (time, y, x) in mm/h. What is not observed, an
 from there or from beyond the edge, counts in none of them.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from motion3d_jax.cells import CELL, pool_known, refine
 from motion3d_jax.network import to_dbr
 from precip_common.advection import pixel_points, trajectories, warp_masked
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
 
 STRIDE = 4  # the path loss samples every fourth row and column
 THRESHOLDS = 10 * np.log10([0.5, 2.0, 5.0], dtype="float32")  # dBR
@@ -26,6 +27,7 @@ def sequence_loss(flow: jax.Array, rain: jax.Array, scales: int) -> jax.Array:
     It is the mean over pairs, over all pixels, and over `scales` halvings of the frames and of the
     flow (2, y, x), which is slowed to match (section IV-C2).
     """
+    chex.assert_shape(flow, (2, *rain.shape[1:]))
     frames, total = to_dbr(rain), jnp.zeros(())
     for scale in range(scales):
         if scale:
@@ -39,6 +41,7 @@ def sequence_loss(flow: jax.Array, rain: jax.Array, scales: int) -> jax.Array:
 
 def divergence(flow: jax.Array) -> jax.Array:
     """Eq. 4 by Sobel filters, per step, on all but the outermost pixels."""
+    chex.assert_shape(flow, (2, None, None))
 
     def slope(x: jax.Array) -> jax.Array:
         across = x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
@@ -62,6 +65,7 @@ def path_loss(flow: jax.Array, rain: jax.Array) -> jax.Array:
     It is 1 minus a smooth CSI, plus a share of the absolute error over the amount of rain. Both are
     ratios, so a day of showers teaches as much as a day of floods. `flow` (2, h, w) is on cells.
     """
+    chex.assert_shape(flow, (2, *(side // CELL for side in rain.shape[1:])))
     cells = pixel_points(flow.shape[1:])
     shifts = CELL * refine(trajectories(flow / CELL, cells, len(rain) - 1) - cells, CELL // STRIDE)
     sampled = (slice(STRIDE // 2, None, STRIDE),) * 2

@@ -5,6 +5,7 @@ Both take a batch of single levels, and give pixels per step along rows and then
 
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,14 +15,15 @@ from motion3d_jax.proposals import propose
 from motion3d_jax.settings import Model
 from motion3d_jax.unet import UNet, uniform
 from precip_common.advection import pixel_points, warp
+from precip_common.fields.units import DRIZZLE
 
-WET, DRY = 0.1, -15.0  # rain below so many mm/h becomes so many dBR (eq. 7)
-REACH = 0.3  # how far a proposal's weight may stray from its mean
+DRY = -15.0  # dBR; it stands for less than drizzle (eq. 7)
+LEEWAY = 0.3  # how far a proposal's weight may stray from its mean
 
 
 def to_dbr(rain: jax.Array) -> jax.Array:
     """10 log10 of the rain in mm/h (eq. 7). NaN stays NaN."""
-    return jnp.where(rain < WET, DRY, 10 * jnp.log10(jnp.maximum(rain, WET)))
+    return jnp.where(rain < DRIZZLE, DRY, 10 * jnp.log10(jnp.maximum(rain, DRIZZLE)))
 
 
 class MotionNet(nn.Module):
@@ -39,6 +41,7 @@ class MotionNet(nn.Module):
     def __call__(
         self, rain: jax.Array, dropout: jax.Array | float = 0.0, key: jax.Array | None = None
     ) -> jax.Array:
+        chex.assert_rank(rain, 4)
         x = jnp.nan_to_num(to_dbr(rain), nan=DRY)[..., None].astype(self.dtype)
         x = UNet(self.model.width, self.model.depth, remat=self.remat)(x, dropout, key)
         halves = jnp.stack([half.max(1) for half in jnp.array_split(x, 2, axis=1)], 1)
@@ -65,11 +68,12 @@ class Corrector(nn.Module):
         dropout: jax.Array | float = 0.0,
         key: jax.Array | None = None,
     ) -> jax.Array:
+        chex.assert_shape(flow, (len(images), 2, None, None))
         changes, features = jax.vmap(propose)(images, flow, evidence)
         count = changes.shape[1]
         unet = UNet(self.model.width, self.model.depth, gain=6**0.5, remat=self.remat)
         x = unet(features[:, None], dropout, key)[:, 0]
-        local = REACH * jnp.tanh(nn.Dense(count, kernel_init=nn.initializers.zeros)(x))
+        local = LEEWAY * jnp.tanh(nn.Dense(count, kernel_init=nn.initializers.zeros)(x))
         # The means are stored at a fifth of their size, so that they learn five times as fast.
         weights = 5 * self.param("means", nn.initializers.zeros, (count,)) + local
         return flow + (jnp.moveaxis(weights, -1, 1)[:, :, None] * changes).sum(1)

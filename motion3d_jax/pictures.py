@@ -7,13 +7,14 @@ from matplotlib.figure import Figure
 
 from motion3d_jax.volumes import with_levels
 from precip_common.fields import Field
-from precip_common.verification.figures import DPI, INK, plain, rain_colours
+from precip_common.plots.colours import DPI, INK, literal, rain_colours
 
 ARROWS = 16  # along a map's longer side
 DETAIL = 800  # pixels along it
 
 
 def level_names(levels: np.ndarray | None) -> list[str]:
+    """A title for each level, or for a composite."""
     return ["motion"] if levels is None else [f"{height / 1000:g} km" for height in levels]
 
 
@@ -57,7 +58,7 @@ def arrows(
         u, v = vectors[:, y[:, None], x]
         scale = key * ARROWS * 1.2 / (side * max(aspect, 1))
         quiver = axes.quiver(x, y, u, v, color=INK, units="inches", width=0.012, scale=scale)
-        axes.set_title(plain(title), size=10, color=INK, y=1.0, pad=4)
+        axes.set_title(literal(title), size=10, color=INK, y=1.0, pad=4)
     axes.quiverkey(
         quiver, 0.12, 0.5 / height, key, f"{key} m/s", labelpos="S", coordinates="figure"
     )

@@ -1,12 +1,10 @@
 """From labelled radar frames to motion and a forecast."""
 
 import functools
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import xarray as xr
 
 from motion3d_jax import volumes
 from motion3d_jax.cells import CELL, pad_to_multiple
@@ -15,76 +13,38 @@ from motion3d_jax.flow import Evidence, first_guess, to_images, to_pixels
 from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
 from motion3d_jax.settings import Model, Settings
 from precip_common.advection import each_lead
+from precip_common.backend import compute_dtype, on_devices
 from precip_common.errors import InputError
-from precip_common.fields import Field, output_dataset, recent
+from precip_common.fields import Field, Forecast, Map
 from precip_common.fields.limits import check_load
-from precip_common.maps import coarsen
-from precip_common.settings import from_config, require_count
-from precip_common.tiling import pad_to, round_up, tiles
-from precip_common.training.devices import compute_dtype, on_devices
-from precip_common.training.weights import Weights
+from precip_common.numerics.filters import coarsen
+from precip_common.numerics.tiling import pad_to, round_up, tiles
+from precip_common.predictor import Predictor
+from precip_common.settings import require_count
 
 STRIDE = 4  # pixels between traced trajectories: half a cell
 FLOOR = 10 ** (DRY / 10)  # mm/h; log(FLOOR + rain) is dBR without its cut at 0.1 mm/h
 
 
-@dataclass(frozen=True)
-class Extrapolator:
-    """Estimates motion at each level, and carries the latest frame along it.
+class Extrapolator(Predictor[Settings]):
+    """Estimates motion at each level, and carries the latest frame along it."""
 
-    Attributes:
-        weights: trained weights with their settings.
-        network: False gives the untrained first guess alone.
-        coupling: whether a volume's levels are coupled; by default `prediction.coupling`.
-    """
-
-    weights: Weights
-    network: bool = True
-    coupling: bool | None = None
-
-    @functools.cached_property
-    def settings(self) -> Settings:
-        return from_config(Settings, self.weights.config)
-
-    def predict(self, rain: xr.DataArray, steps: int = 16) -> xr.Dataset:
-        """A forecast from the latest frames of `rain` (time, [z,] y, x), of which two suffice.
+    def forecast(self, field: Field, steps: int = 16) -> Forecast:
+        """A forecast from the latest frames (time, [z,] y, x), of which two suffice.
 
         Returns:
             `precip_rate` (time, y, x) in mm/h, NaN where the rain would come from no data, and
             `u`, `v` ([z,] y, x) in m/s. For a volume, `precip_rate` is the column maximum of
             `level_precip_rate` (time, z, y, x).
         """
-        field = self.prepare(rain)
-        return self.forecast(field, self.level_flows(field.values), steps)
-
-    def prepare(self, rain: xr.DataArray) -> Field:
-        """The frames that `predict` starts from: the latest, cleaned, with their levels pooled."""
-        model, field = self.settings.model, recent(rain, self.settings.model.history)
-        field.attrs.update(self.weights.check_range(field.grid.spacing, field.step))
-        return volumes.pooled(volumes.clean(field, self.settings.quality), model.levels)
-
-    def forecast(self, field: Field, flow: np.ndarray, steps: int) -> xr.Dataset:
-        """The result of `predict`, given those of `prepare` and `level_flows`."""
         require_count("steps", steps)
-        check_load((steps, *field.values.shape[1:]))
-        past = volumes.with_levels(field.values)
-        carried = [_carry(*level, int(steps)) for level in zip(past[-1], flow, strict=True)]
+        field = self.prepare(field)
+        return carried(field, self.level_flows(field.values), int(steps))
 
-        grid, times = field.grid, {"time": field.lead_times(steps)}
-        if field.levels is None:
-            levels = {}
-            variables = {"precip_rate": grid.label(carried.pop(), times)}
-        else:
-            levels, volume = {"z": field.levels}, np.stack(carried, 1)
-            attrs = {"units": "mm h-1", "long_name": "rain rate at each level"}
-            variables = {
-                "precip_rate": grid.label(np.fmax.reduce(volume, axis=1), times),
-                "level_precip_rate": grid.label(volume, times | levels, attrs),
-            }
-        wind = to_wind(field, flow)
-        for name, component in zip("uv", wind.swapaxes(0, 1), strict=True):
-            variables[name] = grid.label(component if levels else component[0], levels)
-        return output_dataset(variables, field, model=self.weights.identity)
+    def prepare(self, field: Field) -> Field:
+        """`field` after quality control, with its levels pooled."""
+        settings = self.settings
+        return volumes.pooled(volumes.clean(field, settings.quality), settings.model.levels)
 
     def flow(self, rain: np.ndarray) -> np.ndarray:
         """`flow.estimate_flow` with the network: (time, y, x) mm/h to (2, y, x) pixels per step."""
@@ -95,17 +55,16 @@ class Extrapolator:
 
     def level_flows(self, rain: np.ndarray) -> np.ndarray:
         """(time, [z,] y, x) in mm/h to (z, 2, y, x) pixels per step: rows, then columns."""
-        model, shape = self.settings.model, rain.shape[-2:]
+        model, use, shape = self.settings.model, self.settings.prediction, rain.shape[-2:]
         rain = volumes.with_levels(rain)[-model.history :]
         if absent := model.history - len(rain):  # one length, so one compiled program
             rain = np.concatenate([np.full((absent, *rain.shape[1:]), np.nan, "float32"), rain])
         slices = rain.swapaxes(0, 1)
-        corrector = model if model.first_guess and self.network else None
+        corrector = model if model.first_guess and use.network else None
         results = [_on_cells(self.weights.params["motion"], level, corrector) for level in slices]
         flow, evidence = jax.tree.map(lambda *levels: np.stack(levels), *results)
-        coupled = self.settings.prediction.coupling if self.coupling is None else self.coupling
-        coupled = coupled and len(slices) > 1
-        if self.network and not model.first_guess:
+        coupled = use.coupling and len(slices) > 1
+        if use.network and not model.first_guess:
             flow = np.stack([self._read_frames(*level) for level in zip(slices, flow, strict=True)])
             if not coupled:
                 return flow
@@ -129,6 +88,23 @@ class Extrapolator:
             for tile, result in zip(pieces, results, strict=True):
                 tile.add(flow, result)
         return flow[:, :height, :width]
+
+
+def carried(field: Field, flow: np.ndarray, steps: int) -> Forecast:
+    """The latest frame of `field`, with each level carried along its `flow` (z, 2, y, x)."""
+    check_load((steps, *field.values.shape[1:]))
+    latest, times = volumes.with_levels(field.values)[-1], field.lead_times(steps)
+    frames = [_carry(*level, steps) for level in zip(latest, flow, strict=True)]
+    u, v = to_wind(field, flow).swapaxes(0, 1)
+    if field.levels is None:
+        return Forecast(
+            field, field.grid, times, frames, maps={"u": Map(u[0], {}), "v": Map(v[0], {})}
+        )
+    levels, volume = {"z": field.levels}, np.stack(frames, 1)
+    attrs = {"units": "mm h-1", "long_name": "rain rate at each level"}
+    maps = {"level_precip_rate": Map(volume, {"time": times} | levels, attrs)}
+    maps |= {"u": Map(u, levels), "v": Map(v, levels)}
+    return Forecast(field, field.grid, times, [np.fmax.reduce(volume, axis=1)], maps=maps)
 
 
 def to_wind(field: Field, flow: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from motion3d_jax.cells import CELL, gradient, pool_known
 from motion3d_jax.flow import WINDOW, Evidence, align, solve, windowed
 from precip_common.advection import pixel_points, sample_flow
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
 
 NARROW, WIDE = WINDOW / 2, 4 * WINDOW
 DRIFT = (3.0, 10.0)  # steps
@@ -46,7 +46,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     speed, sizes = _length(flow), _length(changes)
     shrink = jax.lax.rsqrt(1 + (sizes / (1 + speed / 4)) ** 2)
     latest = coarsen(pool_known(images[0]), 2)
-    features = [
+    features = [  # each is scaled to about 1 on real rain
         jnp.nan_to_num(latest) / 2,
         jnp.isnan(latest),
         near[0],

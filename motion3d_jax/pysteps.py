@@ -24,7 +24,7 @@ def motion(input_images: np.ndarray, workdir: str | None = None, **_: Any) -> np
     Frames with a negative value are taken as decibels of rain, whose lowest value is dry, and
     others as mm/h. NaN and masked pixels are not observed. Other methods' options are ignored.
     """
-    images = _plain(input_images)
+    images = _finite(input_images)
     lowest = np.fmin.reduce(images, axis=None, initial=0)
     if lowest < 0:
         images = 10 ** (images / 10) * (images > lowest)
@@ -56,7 +56,7 @@ def extrapolate(
         raise InputError(
             "Only interp_order=1, n_iter=1 and the modes constant and nearest are supported."
         )
-    field, flow = None if precip is None else _plain(precip), _plain(velocity)[::-1]
+    field, flow = None if precip is None else _finite(precip), _finite(velocity)[::-1]
     if flow.ndim != 3 or len(flow) != 2 or (field is not None and field.shape != flow.shape[1:]):
         raise InputError("Give precip as (rows, columns) and velocity as (2, rows, columns).")
     if field is None and not return_displacement:
@@ -72,8 +72,10 @@ def extrapolate(
     if not len(durations) or durations[0] < 0 or (durations[1:] <= 0).any():
         raise InputError("timesteps must be a count of at least 1, or ascending times.")
 
-    origin = np.indices(flow.shape[1:], "float32") if xy_coords is None else _plain(xy_coords)[::-1]
-    points = origin if displacement_prev is None else origin + _plain(displacement_prev)[::-1]
+    origin = (
+        np.indices(flow.shape[1:], "float32") if xy_coords is None else _finite(xy_coords)[::-1]
+    )
+    points = origin if displacement_prev is None else origin + _finite(displacement_prev)[::-1]
     last = np.array(flow.shape[1:], "float32")[:, None, None] - 1
     frames = []
     for duration in durations:
@@ -89,6 +91,6 @@ def extrapolate(
     return (result, (points - origin)[::-1].astype("float64")) if return_displacement else result
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
+def _finite(array: np.ndarray) -> np.ndarray:
     """float32 with NaN for what is masked or infinite."""
     return np.ma.filled(np.ma.masked_invalid(array).astype("float32"), np.nan)

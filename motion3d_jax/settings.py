@@ -3,17 +3,27 @@
 from dataclasses import dataclass
 
 from precip_common.errors import InputError
-from precip_common.settings import DataSettings, TrainSettings, require_choice
+from precip_common.settings import (
+    DataSettings,
+    EvaluationSettings,
+    SystemSettings,
+    TrainSettings,
+    require_choice,
+)
 
 
 @dataclass(frozen=True)
 class Data(DataSettings):
+    """The windows to train on."""
+
     size: int = 512
     leads: int = 16  # frames after the input that the loss sees
 
 
 @dataclass(frozen=True)
 class Quality:
+    """Quality control (section III-C)."""
+
     rho_hv: float = 0.6  # echoes with a lower copolar correlation are removed
     opening: int = 4  # echoes that a diamond of this radius does not fit are removed; 0 keeps all
     core: float = 40.0  # dBZ; the opening spares what is stronger
@@ -22,6 +32,8 @@ class Quality:
 
 @dataclass(frozen=True)
 class Model:
+    """The U-Net, and what it is given."""
+
     history: int = 8  # frames given
     levels: int = 8  # a volume is pooled to so many; 1 is the column maximum; 0 keeps all
     width: int = 16  # channels at the finest scale, doubled at each coarser one
@@ -39,6 +51,8 @@ class Model:
 
 @dataclass(frozen=True)
 class Train:
+    """The optimisation and its loss."""
+
     motion: TrainSettings = TrainSettings(
         steps=100_000,
         batch=8,  # slices, which are the levels of one sequence
@@ -62,29 +76,29 @@ class Train:
 
 @dataclass(frozen=True)
 class Prediction:
+    """How trained weights are used."""
+
+    network: bool = True  # False gives the untrained first guess alone
     coupling: bool = False  # levels share their motion unless the echoes show otherwise
     tile: int = 512  # the largest side that the paper's U-Net takes at once
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    split: str = "test"  # or all, as for the paper's analyses
-    cases: int = 0  # 0 scores every window
+class Evaluation(EvaluationSettings):
+    """The test report."""
+
     size: int = 512  # a case is cropped to this many pixels a side; 0 keeps the grid
     scored: int = 320  # the side of the central square that is scored; 0 scores all
     thresholds: tuple[float, ...] = (1.0, 5.0, 10.0)  # mm/h
     peers: bool = False  # add pysteps' motion methods, where it is installed
 
-    def __post_init__(self) -> None:
-        require_choice("evaluation.split", self.split, ("test", "all"))
-
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(SystemSettings):
+    """Every section. `configs/` changes them."""
+
     system: str = "motion3d_jax"
-    name: str = ""
     seed: int = 1
-    init_from: str = ""  # "shipped", a run or an export
     data: Data = Data()
     quality: Quality = Quality()
     model: Model = Model()
@@ -103,6 +117,6 @@ class Settings:
             )
 
     @property
-    def frames(self) -> int:
-        """The length of a training window."""
-        return self.model.history + self.data.leads
+    def leads(self) -> int:
+        """The network has none of its own."""
+        return self.data.leads

@@ -18,12 +18,17 @@ import pandas as pd
 import xarray as xr
 
 from motion3d_jax.volumes import centre
+from precip_common.datasets.cases import spread
 from precip_common.errors import InputError
-from precip_common.fields import NO_ECHO, Grid, dbz_to_rate, list_files, open_rain
-from precip_common.fields.lazy import Keys, on_demand, select
-from precip_common.fields.listing import Source
-from precip_common.fields.readers.base import naming
-from precip_common.tiling import pad_to
+from precip_common.fields import NO_ECHO, Field, Grid, dbz_to_rate, to_field
+from precip_common.fields.description import Description, span
+from precip_common.fields.times import seconds
+from precip_common.io import list_files, open_rain
+from precip_common.io.lazy import Keys, on_demand, select
+from precip_common.io.listing import Paths
+from precip_common.io.readers.base import naming
+from precip_common.numerics.tiling import pad_to
+from precip_common.settings import EvaluationSettings
 
 if TYPE_CHECKING:
     import grain
@@ -40,10 +45,11 @@ DBZ = np.where(np.isin(np.arange(256), (0, 64)), NO_ECHO, np.arange(256) / 2 - 3
 
 
 def is_slovak(folder: str | Path) -> bool:
+    """Whether a folder has the data set's layout."""
     return Path(folder, "metadata", "metadata.csv").is_file()
 
 
-def open_any(source: Source, **options: Any) -> xr.DataArray:
+def open_any(source: Paths, **options: Any) -> xr.DataArray:
     """`open_rain`, or the data set's raw files, known by the metadata folder beside them."""
     files = list_files(source)
     if is_slovak(folder := files[0].absolute().parent.parent):
@@ -70,17 +76,15 @@ class Slovak:
         self.grid = Grid.local(SHAPE[1:], SPACING)
 
     @property
-    def description(self) -> dict[str, Any]:
-        """What a checkpoint says about its training data."""
+    def description(self) -> Description:
+        """What a model card says of this data set."""
         splits = ("train", "validation", "test")
-        return {
-            "data": {s: self.names[self.present & (self.split == s)].tolist() for s in splits},
-            "synthetic": False,
-            "quantity": "precip_rate",
-            "units": "mm h-1",
-            "pixel_size": sorted(SPACING),
-            "time_step": [STEP / np.timedelta64(1, "s")] * 2,
-        }
+        files = {s: self.names[self.present & (self.split == s)].tolist() for s in splits}
+        return Description(files, span(SPACING), (float(seconds(STEP)),) * 2)
+
+    def origin(self, choice: EvaluationSettings) -> str:
+        """See `DataSource`."""
+        return "all Slovak splits" if choice.split == "all" else "the Slovak test split (2022)"
 
     def starts(self, split: str, frames: int) -> np.ndarray:
         """The rows at which `frames` frames in a row begin."""
@@ -121,14 +125,12 @@ class Slovak:
         centred = grain.MapDataset.source([partial(read, row, spare // 2, []) for row in rows])
         return centred.shuffle(seed).repeat()
 
-    def cases(self, split: str, frames: int, count: int, size: int) -> Iterator[xr.DataArray]:
-        """Every sequence of a split, or `count` spread over it, cropped to the centre."""
-        rows = self.starts(split, frames)
-        if 0 < count < len(rows):
-            rows = rows[np.linspace(0, len(rows) - 1, count).round().astype(int)]
-        for row in rows:
+    def cases(self, frames: int, choice: EvaluationSettings) -> Iterator[Field]:
+        """The chosen sequences, cropped to the centre."""
+        rows = self.starts(choice.split, frames)
+        for row in rows[spread(len(rows), choice.cases)]:
             rain = self._labelled(row + np.arange(frames), np.full(frames, row))
-            yield rain[:, :, *centre(SHAPE[1:], size)]
+            yield to_field(rain[:, :, *centre(SHAPE[1:], choice.size)])
 
     def open_files(self, files: Sequence[Path]) -> xr.DataArray:
         """Some of the data set's files as one series."""

@@ -10,19 +10,22 @@ from motion3d_jax.cells import CELL
 from motion3d_jax.flow import first_guess, to_images, to_pixels
 from motion3d_jax.network import Corrector, MotionNet
 from motion3d_jax.settings import Settings
-from precip_common.maps import coarsen
-from precip_common.training.devices import compute_dtype
+from motion3d_jax.slovak import Slovak
+from precip_common.backend import compute_dtype
+from precip_common.datasets.archive import Archive
+from precip_common.numerics.filters import coarsen
 from precip_common.training.run import Run
 from precip_common.training.stage import VALIDATING, Batch, Params, Stage, Terms
 
 
 def train(settings: Settings, run: Run) -> None:
+    """Fits the one stage."""
     source = data.open_source(settings, settings.frames)
     run.describe(source.description)
     run.fit(motion_stage(settings, source))
 
 
-def motion_stage(settings: Settings, source: data.Source) -> Stage:
+def motion_stage(settings: Settings, source: Archive | Slovak) -> Stage:
     """Eq. 6. As in the paper, the data term alone picks the best weights."""
     model, recipe, size = settings.model, settings.train, settings.data.size
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from einops import rearrange, reduce, repeat
+
+from precip_common.numerics.forms import valid_convolution
 
 
 def uniform(fan_in: int, gain: float = 1.0) -> Callable[..., jax.Array]:
@@ -33,17 +36,12 @@ class Convolution(nn.Module):
         x = jnp.pad(x, [(0, 0), (reach, reach), (1, 1), (1, 1), (0, 0)], "edge")
         x = jnp.concatenate([x[:, tap : tap + times] for tap in range(2 * reach + 1)], -1)
         fan_in = 9 * x.shape[-1]
-        # XLA's CPU kernel is three to eight times as fast when it pads, so there a rim is dropped.
-        rim = jax.default_backend() == "cpu"
-        x = nn.Conv(
-            self.width,
-            (3, 3),
-            padding="SAME" if rim else "VALID",
-            dtype=x.dtype,
-            kernel_init=uniform(fan_in, self.gain),
-            bias_init=uniform(fan_in),
-        )(rearrange(x, "b t h w c -> (b t) h w c"))
-        return rearrange(x[:, 1:-1, 1:-1] if rim else x, "(b t) h w c -> b t h w c", b=batch)
+        init: dict = {"kernel_init": uniform(fan_in, self.gain), "bias_init": uniform(fan_in)}
+        planes = rearrange(x, "b t h w c -> (b t) h w c")
+        x = valid_convolution(
+            lambda pad: nn.Conv(self.width, (3, 3), padding=pad, dtype=x.dtype, **init)(planes)
+        )
+        return rearrange(x, "(b t) h w c -> b t h w c", b=batch)
 
 
 class Block(nn.Module):
@@ -77,6 +75,7 @@ class UNet(nn.Module):
         self, x: jax.Array, dropout: jax.Array | float, key: jax.Array | None
     ) -> jax.Array:
         """`key` draws the dropout, whose rate may be traced; None turns it off."""
+        chex.assert_rank(x, 5)
 
         def block(x: jax.Array, level: int, index: int) -> jax.Array:
             kind = nn.remat(Block) if self.remat else Block

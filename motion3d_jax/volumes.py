@@ -39,7 +39,7 @@ def cleaned(rain: xr.DataArray, quality: Quality) -> xr.DataArray:
     """`clean` from one labelled array to another, which is in mm/h."""
     field = clean(to_field(rain), quality)
     leading = {"time": field.times} | ({} if field.levels is None else {"z": field.levels})
-    return field.grid.plain().label(field.values, leading, {"units": "mm h-1"} | field.attrs)
+    return field.grid.standard().label(field.values, leading, {"units": "mm h-1"} | field.attrs)
 
 
 def level_groups(levels: int, count: int) -> list[np.ndarray]:

@@ -27,9 +27,7 @@ def one_prediction_device():
     import jax
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "precip_common.training.devices.prediction_devices", lambda: jax.local_devices()[:1]
-        )
+        patch.setattr("precip_common.backend.prediction_devices", lambda: jax.local_devices()[:1])
         yield
 
 
@@ -61,8 +59,8 @@ def check_stage():
     import jax
     import numpy as np
 
+    from precip_common.training.batches import batches
     from precip_common.training.devices import make_mesh
-    from precip_common.training.feed import batches
     from precip_common.training.step import Steps
 
     def check(stage):
@@ -94,3 +92,9 @@ def check_stage():
             assert "cudnn" not in exported.mlir_module()
 
     return check
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Training ends without its test report, which has tests of its own."""
+    monkeypatch.setattr("precip_common.cli.train.write_evaluation", lambda *_: None)

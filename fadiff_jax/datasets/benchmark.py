@@ -89,6 +89,7 @@ def assemble(
     frames: int,
     protocol: str,
 ) -> Benchmark:
+    """The windows of each split's sequences, with their counts in the protocol."""
     import grain
 
     windows = {split: Windows(about, selections[split], frames) for split in SPLITS}

@@ -20,6 +20,8 @@ _RAW = {"Accept-Encoding": "identity"}  # sizes and ranges must count the file's
 
 @dataclass(frozen=True)
 class Remote:
+    """A file in the bucket, read by ranges."""
+
     url: str
     size: int
     version: str  # the server's ETag

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import edgegeo_jax
-from edgegeo_jax import evaluation, predictor
+from edgegeo_jax import predictor
 from edgegeo_jax.grids import coarsen
 from precip_common import open_sample, write_netcdf
 from precip_common.training import loop
@@ -31,7 +31,7 @@ def predict(run):
 def test_the_sample_is_coarsened_refined_and_scored(predict, tmp_path, capsys):
     assert predict("--members=2", f"--at={open_sample()['time'].values[12]}") == 0
     rows = {line[:12].strip(): line.split() for line in capsys.readouterr().out.splitlines()}
-    assert float(rows["model"][-1]) < float(rows["bicubic"][-1])  # the spectrum's error
+    assert float(rows["forecast"][-1]) < float(rows["bicubic"][-1])  # the spectrum's error
     assert xr.load_dataset("out.nc")["precip_rate"].shape == (2, 1, 188, 228)
     assert (tmp_path / "out.png").exists()
 
@@ -91,14 +91,13 @@ def test_settings_that_cannot_train_are_refused(run, capsys, word, message):
 
 
 def test_the_papers_config_trains_exports_and_samples_its_chain(
-    cli, tmp_path, rain, hills, caplog, monkeypatch
+    cli, tmp_path, rain, hills, caplog, monkeypatch, no_report
 ):
     monkeypatch.chdir(tmp_path)
     run = functools.partial(cli, "edgegeo_jax", "--config=configs/edgegeo.py:tiny")
     short = [f"--config.train.{stage}.steps=3" for stage in ("first", "diffusion")]
     small = ["--config.model.unet.multipliers=(1,)", "--config.model.chain_steps=10"]
     small += ["--config.model.unet.local=True"]  # group norms are slow to compile
-    monkeypatch.setattr(evaluation, "evaluate", lambda *_: None)  # it has a test of its own
     monkeypatch.setattr(loop, "validate", lambda *_: {"loss": 0.0})
     assert run(*short, *small, "--config.model.terrain_factors=()") == 0
     record = json.loads((tmp_path / "runs/edgegeo-tiny/run.json").read_text())

@@ -10,7 +10,7 @@ from scipy import ndimage
 from edgegeo_jax import analysis, grids, losses
 from edgegeo_jax.settings import TERRAIN_FACTORS
 from edgegeo_jax.terrain import terrain_channels, terrain_factors
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
 
 ERROR = np.random.default_rng(0).normal(size=(2, 16, 16)).astype("float32")
 ROW, COLUMN = np.mgrid[:24, :24].astype("float32")
@@ -121,3 +121,8 @@ def test_every_factor_is_unknown_around_a_void_of_a_large_grid():
     voids = {name: int(np.isnan(factor).sum()) for name, factor in factors(elevation).items()}
     windows = {"elevation": 1, "slope_gradient": 25, "aspect_gradient": 25}
     assert voids == dict.fromkeys(voids, 9) | windows
+
+
+def test_relative_loss_weighs_each_cell_by_its_own_rain():
+    coarse, error = np.array([[[0.8, 3.8]]], "float32"), np.full((1, 4, 8), 2, "float32")
+    assert losses.relative_loss(error, coarse)[0] == pytest.approx((4 / 1 + 4 / 8) / 2)

@@ -22,10 +22,7 @@ def refined(model, rain, **options):
 
 
 def with_tiles(model, tile, overlap):
-    config = model.weights.config
-    config = config | {"sampler": config["sampler"] | {"tile": tile, "overlap": overlap}}
-    record = model.weights.record | {"config": config}
-    return predictor.Downscaler(dataclasses.replace(model.weights, record=record))
+    return model.with_settings({"sampler.tile": tile, "sampler.overlap": overlap})
 
 
 def test_members_keep_each_cell_and_the_outer_edges(shipped, rain):
@@ -87,9 +84,7 @@ def test_a_member_depends_on_the_seed_and_its_number_alone(shipped, rain, monkey
     assert_array_equal(refined(shipped, rain, members=1), three[:1])
     assert_array_equal(refined(shipped, rain[1:]), three[:2, 1:])
     assert abs(refined(shipped, rain, members=1, seed=1) - three[:1]).max() > 1
-    monkeypatch.setattr(
-        "precip_common.training.devices.prediction_devices", lambda: jax.devices()[:2]
-    )
+    monkeypatch.setattr("precip_common.backend.prediction_devices", lambda: jax.devices()[:2])
     assert_array_equal(refined(shipped, rain, members=3), three)
 
 

@@ -7,6 +7,7 @@ from edgegeo_jax import stages
 from edgegeo_jax.data import Pairs
 from edgegeo_jax.grids import coarsen, repeat
 from edgegeo_jax.model import EdgeGeoDiff, Scales
+from edgegeo_jax.report import coarsened
 from edgegeo_jax.settings import (
     Data,
     Denoiser,
@@ -16,9 +17,10 @@ from edgegeo_jax.settings import (
     Settings,
     Train,
 )
-from precip_common import InputError, layers, write_netcdf
+from precip_common import InputError, write_netcdf
 from precip_common.datasets.synthetic import storm
-from precip_common.settings import TrainSettings
+from precip_common.numerics import forms
+from precip_common.settings import EvaluationSettings, TrainSettings
 
 BICUBIC = First("bicubic")
 UNET = Denoiser(4, (1, 1), 1, 0, patch=2, local=True, geo_width=2, geo_kernels=())
@@ -63,7 +65,7 @@ def test_the_first_stage_on_many_devices(check_stage, examples):
 
 
 def test_the_diffusion_stage_on_many_devices(check_stage, examples, monkeypatch):
-    monkeypatch.setattr(layers, "depthwise_by_slices", layers.depthwise_by_planes)  # as on a GPU
+    monkeypatch.setattr(forms, "depthwise_by_slices", forms.depthwise_by_planes)  # as on a GPU
     model = Model(BICUBIC, UNET)
     check_stage(stages.diffusion_stage(Settings(model=model), Scales(10), {}, examples, examples))
 
@@ -103,7 +105,7 @@ def test_terrain_turns_and_shrinks_with_its_rain(files):
         assert_allclose(row["elevation"], row["fine"], rtol=2e-3, atol=1e-4)
         assert_allclose(row["coarse"], coarsen(row["fine"]), rtol=1e-5)
     assert {row["spacing"][0] for row in rows} == {1000, 2000}
-    assert pairs.description["pixel_size"] == [4000, 4000]
+    assert pairs.description.pixel_size == (4000, 4000)
 
 
 def test_validation_is_not_augmented(files):
@@ -120,10 +122,11 @@ def test_own_coarse_files_are_matched_by_place_and_time(files, caplog):
     for index in range(16):
         row = pairs.examples("train", 0)[index]
         assert_allclose(row["coarse"], 2 * coarsen(row["fine"]), rtol=2e-3, atol=1e-6)
-    (case,) = pairs.cases(0, 32)
-    assert case.fine.shape == (32, 32)
-    assert_allclose(case.coarse, 2 * coarsen(case.fine), rtol=2e-3, atol=1e-6)
-    assert_array_equal(np.isnan(case.fine), repeat(np.isnan(case.coarse)))
+    (frame,) = pairs.cases(1, EvaluationSettings())
+    case = coarsened(frame, 32, *pairs.companions(frame))
+    assert case.truth.shape == (1, 32, 32)
+    assert_allclose(case.given.values, 2 * coarsen(case.truth), rtol=2e-3, atol=1e-6)
+    assert_array_equal(np.isnan(case.truth), repeat(np.isnan(case.given.values)))
 
 
 def test_pairs_that_do_not_match_are_refused(files, hills, tmp_path):

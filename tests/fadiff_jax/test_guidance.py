@@ -17,7 +17,7 @@ def test_the_advected_frame_is_the_future_of_a_frozen_storm():
     guided = guide(FRAMES[:4], FLOW, 2)
     np.testing.assert_allclose(guided["advected"][..., 8:], FRAMES[4:, :, 8:], atol=2e-3)
     np.testing.assert_allclose(guided["shift"][1], np.broadcast_to([0, -2], (16, 16, 2)), atol=1e-5)
-    assert guided["features"].shape == (2, 16, 16, guidance.FEATURES)
+    assert guided["features"].shape == (2, 16, 16, len(guidance.FEATURES))
     np.testing.assert_allclose(guided["features"][..., TRENDS], 0, atol=1e-2)
 
 

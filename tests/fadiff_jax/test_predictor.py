@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
@@ -63,6 +64,17 @@ def test_it_beats_persistence_on_a_real_storm_that_it_never_saw(model):
     assert ours.result()["pooled"]["crps"] < 0.7 * persistence.result()["pooled"]["crps"]
 
 
+def test_the_denoiser_gives_the_members_their_texture(model):
+    frames, params = open_sample()[-20:, 30:159, 40:191], copy.deepcopy(model.weights.params)
+    params["calibration"]["network"] = jax.tree.map(np.zeros_like, params["calibration"]["network"])
+    errors = []
+    for variant in (model, Nowcaster(dataclasses.replace(model.weights, params=params))):
+        scores = Scores([1], spectra=True)
+        scores.add(north_up(variant.predict(frames[:8])["precip_rate"]), north_up(frames[8:]))
+        errors.append(scores.result()["pooled"]["spectral_distance"])
+    assert errors[0] < 0.9 * errors[1]
+
+
 def test_a_member_depends_on_the_seed_and_its_number_alone(model, rain, reference):
     larger = values(model, rain, members=3)
     np.testing.assert_array_equal(larger[:2], reference["precip_rate"])
@@ -114,9 +126,7 @@ def test_bad_options_are_refused(model, rain, option):
 def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, monkeypatch):
     rain = storm(2, 8, (33, 2000), wind=(5, 0), cover=0.8)
     rain[..., 900:] = 0
-    record = copy.deepcopy(model.weights.record)
-    record["config"]["sampler"]["tile"] = 2000
-    untiled = Nowcaster(dataclasses.replace(model.weights, record=record))
+    untiled = model.with_settings({"sampler.tile": 2000})
     whole = values(untiled, rain, members=1)
     calls, sample = [], predictor._sample
     monkeypatch.setattr(predictor, "_sample", lambda *args: calls.append(1) or sample(*args))
@@ -133,4 +143,4 @@ def test_the_summary_is_the_members_statistics(reference):
     np.testing.assert_allclose(
         summary["accumulation"][-1], members.mean(("member", "time")), atol=1e-4
     )
-    assert summary["precip_rate"].max() == members.max()
+    assert summary["precip_rate"].max() == np.float16(members.max())

@@ -8,7 +8,7 @@ import pytest
 
 from fadiff_jax import latents, losses, stages
 from fadiff_jax.data import open_source
-from fadiff_jax.model import FADiff
+from fadiff_jax.guided import build
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
 from precip_common.configs import nowcast, sevir
@@ -28,7 +28,7 @@ def setup(config, scaling):
     """Settings, model, the autoencoder's stage, its weights, and examples of the right shapes."""
     config.data.update(size=16, crop=0)
     settings = from_config(Settings, config)
-    model, source = FADiff(settings.model, scaling), open_source(settings)
+    model, source = build(settings.model, scaling), open_source(settings, settings.frames)
     stage = stages.autoencoder_stage(settings, model, source)
     coder = jax.tree.map(lambda a: (a - 0.5) / 4, random_like(jax.eval_shape(stage.init, KEY)))
     shapes = jax.eval_shape(

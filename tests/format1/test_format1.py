@@ -39,12 +39,15 @@ def runs(tmp_path):
 
 
 def forecast(package, weights):
-    model, rain = importlib.import_module(package).load(weights), open_sample()[4:12, 56:96, 120:168]
+    model, rain = (
+        importlib.import_module(package).load(weights),
+        open_sample()[4:12, 56:96, 120:168],
+    )
     if package == "motion3d_jax":
         return model.predict(rain, steps=3)["precip_rate"]
     if package == "fadiff_jax":
         return model.predict(rain, steps=3, members=2, seed=1)["precip_rate"]
-    return model.predict(rain[-1:, :16, :16], members=2, seed=1)["precip_rate"]
+    return model.predict(rain[-1:, 16:32, 24:40], members=2, seed=1)["precip_rate"]
 
 
 def assert_pinned(found, name):

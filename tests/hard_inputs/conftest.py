@@ -18,7 +18,7 @@ import xarray as xr
 from precip_common import InputError, open_rain
 from precip_common.datasets.synthetic import storm
 from precip_common.fields import north_up
-from precip_common.maps import coarsen
+from precip_common.numerics.filters import coarsen
 
 SHAPE = (40, 48)  # one grid, so one compilation; 2 km is in every shipped model's range
 WIND = (2 * 2000 / 300, -1 * 2000 / 300)  # 2 columns east and 1 row south per step

@@ -66,7 +66,7 @@ def flags(system, archive):
 @pytest.fixture(scope="module")
 def train(system, cli, flags):
     def run(workdir, *more):
-        with mock.patch(f"{system.package}.evaluation.evaluate"):  # reports have their own tests
+        with mock.patch("precip_common.cli.train.write_evaluation"):  # reports have their own tests
             return cli(system.package, *flags, f"--workdir={workdir}", *more)
 
     return run
@@ -159,7 +159,7 @@ def test_fine_tuning_the_shipped_weights_is_one_setting(system, cli, archive, tm
         system.config == "nowcast"
     )
     with (
-        mock.patch(f"{system.package}.evaluation.evaluate"),
+        mock.patch("precip_common.cli.train.write_evaluation"),
         mock.patch.object(
             loop, "validate", return_value={"loss": 0, "data": 0, "reconstruction": 0}
         ),

@@ -62,8 +62,9 @@ def test_the_paper_trains_reports_and_predicts_on_its_layout(run, slovak_folder,
     model = motion3d_jax.load("run")
     rain = np.random.default_rng(0).gamma(0.5, 3, (2, 40, 48))
     whole = model.flow(rain)
-    model.weights.config["prediction"]["tile"] = 40
-    np.testing.assert_allclose(type(model)(model.weights).flow(rain), whole, atol=0.02)
+    np.testing.assert_allclose(
+        model.with_settings({"prediction.tile": 40}).flow(rain), whole, atol=0.02
+    )
 
 
 @pytest.mark.parametrize(("config", "words"), [("slovak.py", "zenodo"), ("motion.py", ":tiny")])

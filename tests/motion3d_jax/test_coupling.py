@@ -1,9 +1,8 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import xarray as xr
 
+from motion3d_jax.predictor import carried
 from precip_common.datasets.synthetic import storm
 
 SHAPE = (129, 151)
@@ -44,11 +43,9 @@ def test_without_shear_the_column_maximum_does_not_grow(model):
         noise = [storm(10 * seed + z + 5, 8, SHAPE, wind=wind[0], lifetime=2) for z in range(4)]
         rain = column.copy(data=column.values[:, :1] * (1 + 0.3 * np.tanh(np.stack(noise, 1))))
         for coupling in excess:
-            variant = dataclasses.replace(model, coupling=coupling)
-            field = variant.prepare(rain)
+            variant = model.with_settings({"prediction.coupling": coupling})
+            field = variant.prepare(variant.read(rain))
             flow = variant.level_flows(field.values)
-            split, whole = (
-                variant.forecast(field, f, 16)["precip_rate"][-1] for f in (flow, flow[[0] * 4])
-            )
-            excess[coupling] += float((split - whole).mean())
+            split, whole = (carried(field, f, 16).stacked()[0, -1] for f in (flow, flow[[0] * 4]))
+            excess[coupling] += np.nanmean(split - whole)
     assert abs(excess[True]) < 0.25 * excess[False]

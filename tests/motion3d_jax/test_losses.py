@@ -53,3 +53,11 @@ def test_the_path_loss_leads_to_the_true_flow(sliding):
 def test_a_dry_or_unobserved_example_teaches_nothing(value):
     loss, gradient = path_loss(uniform(1, 1, (8, 8)), np.full((8, *SHAPE), value, "float32"))
     assert np.isfinite(loss) and np.abs(gradient).max() < 1e-8
+
+
+def test_the_path_loss_of_rain_that_doubles_is_worked_by_hand():
+    rain = np.stack([np.full((32, 32), 100, "float32"), np.full((32, 32), 200, "float32")])
+    samples = (32 // losses.STRIDE) ** 2  # all are hits, at every threshold
+    error = 100 * samples / (2 * 200 * samples + losses.FEW)
+    expected = 1 - samples / (samples + losses.FEW) + losses.ABSOLUTE_WEIGHT * np.log1p(2 * error)
+    assert losses.path_loss(np.zeros((2, 4, 4), "float32"), rain) == pytest.approx(expected, 1e-4)

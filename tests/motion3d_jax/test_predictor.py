@@ -1,9 +1,9 @@
-import dataclasses
 import logging
 
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from motion3d_jax import predictor
 from motion3d_jax.flow import estimate_flow
@@ -43,12 +43,20 @@ def test_the_forecast_is_the_slid_rain_and_inflow_is_unknown(model, slide):
     assert last.min() == 0 and last.attrs["units"] == "mm h-1"
 
 
-def test_real_storms_beat_persistence(model, sample):
+def test_real_storms_beat_every_uniform_motion(model, sample):
     window = sample[:, 20:149, 40:191]
     forecast = model.predict(window[:8])["precip_rate"].fillna(0).values[:8] >= 2
     truth, latest = window.values[8:16] >= 2, window.values[7] >= 2
-    csi = [(guess & truth).sum() / (guess | truth).sum() for guess in (forecast, latest)]
-    assert csi[0] > csi[1]
+    speeds = np.arange(-3, 3.1, 0.5)  # pixels per step; the best is picked with hindsight
+    uniform = (
+        np.array([ndimage.shift(latest, (v * n, u * n), order=0) for n in range(1, 9)])
+        for v in speeds
+        for u in speeds
+    )
+    ours, *others = (
+        (guess & truth).sum() / (guess | truth).sum() for guess in (forecast, *uniform)
+    )
+    assert ours > max(others)
 
 
 @pytest.mark.parametrize("kind", ["dry", "one pixel", "edge", "frozen"])
@@ -113,7 +121,7 @@ def test_arrays_in_give_rows_then_columns(model, slide):
 
 
 def test_the_network_changes_the_first_guess(model, rain):
-    guess = dataclasses.replace(model, network=False).flow(rain.values)
+    guess = model.with_settings({"prediction.network": False}).flow(rain.values)
     assert 0.005 < np.abs(model.flow(rain.values) - guess).mean() < 0.5
 
 

@@ -7,22 +7,24 @@ from motion3d_jax import data
 from motion3d_jax.settings import Data, Model, Settings, Train
 from motion3d_jax.slovak import Slovak
 from precip_common import InputError
+from precip_common.fields import rate_to_dbz
+from precip_common.settings import EvaluationSettings
 
 
 def test_splits_follow_the_year_and_the_groups(slovak_folder):
-    files = Slovak(slovak_folder).description["data"]
+    files = Slovak(slovak_folder).description.data
     years = {split: {name[:4] for name in names} for split, names in files.items()}
     assert years == {"train": {"2019"}, "validation": {"2020"}, "test": {"2022"}}
 
 
 def test_codes_orientation_and_coverage(slovak_folder):
-    first, _ = Slovak(slovak_folder).cases("test", 5, 0, 0)
-    assert first[0].sel(z=500, y=10e3, x=10e3, method="nearest") == 40
+    case, _ = Slovak(slovak_folder).cases(5, EvaluationSettings())
+    first = case.grid.label(rate_to_dbz(case.values), {"time": case.times, "z": case.levels})
+    assert first[0].sel(z=500, y=10e3, x=10e3, method="nearest") == pytest.approx(40)
     assert first[0].sel(z=500, y=30e3, x=10e3, method="nearest") == -32
     assert first[0, 15].max() == -32
     # From the frame in which the eastern radar is down, its area stays unknown.
     assert first[:, 0, 0].notnull().sum("x").values.tolist() == [46, 46, 36, 36, 36]
-    np.testing.assert_array_equal(first[3], first.values[3])
 
 
 def test_a_batch_is_the_pooled_levels_of_one_sequence_drawn_by_score(slovak_folder):
@@ -47,4 +49,4 @@ def test_absent_and_truncated_files_are_named(slovak_folder):
     with pytest.raises(InputError, match="train split"):
         source.starts("train", 4)
     with pytest.raises(InputError, match="202205010010"):
-        next(source.cases("test", 4, 0, 0)).load()
+        next(source.cases(4, EvaluationSettings()))

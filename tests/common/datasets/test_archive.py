@@ -8,7 +8,7 @@ from precip_common import InputError, write_netcdf
 from precip_common.datasets import store
 from precip_common.datasets.archive import open_archive
 from precip_common.datasets.synthetic import storm
-from precip_common.settings import DataSettings
+from precip_common.settings import DataSettings, EvaluationSettings
 
 
 def write(folder, name, rain):
@@ -45,7 +45,7 @@ def test_splits_are_by_date_and_bad_files_are_reported(folder, caplog):
     assert dates(opened.splits["train"]) == {"2020-01-01", "2020-01-02", "2020-01-03"}
     assert dates(opened.splits["validation"]) == {"2020-01-04"}
     assert dates(opened.splits["test"]) == {"2020-01-05"}
-    assert opened.description["unreadable"] == ["cut.nc"]
+    assert opened.description.unreadable == ("cut.nc",)
     assert "cut.nc is a gap" in caplog.text
     assert dates(archive(folder, test_dates=("2020-01-01",)).splits["test"]) == {"2020-01-01"}
     with pytest.raises(InputError, match="2021-01-01"):
@@ -59,14 +59,14 @@ def test_series_join_across_files_and_stop_at_gaps(folder):
 
 
 def test_windows_are_seeded_turned_and_never_span_a_gap(folder):
-    placements = archive(folder).placements("train", 4, 48, seed=1)
+    placements = archive(folder).windows("train", 4, 48, seed=1)
     assert {placements[n].symmetry for n in range(80)} == set(range(8))
     for n in range(80):
         place, window = placements[n], placements[n].read()
         assert (np.diff(place.series.times) == np.timedelta64(5, "m")).all()
         assert np.isfinite(window).sum() == 4 * 40 * 48  # beyond the grid is missing, not dry
         np.testing.assert_array_equal(place.cut(place.series.read()), window)
-    again = archive(folder).placements("train", 4, 48, seed=1)
+    again = archive(folder).windows("train", 4, 48, seed=1)
     np.testing.assert_array_equal(again[10**9].read(), placements[10**9].read())
 
 
@@ -75,14 +75,18 @@ def test_a_mostly_dry_archive_gives_mostly_wet_windows(tmp_path):
         rain = xr.zeros_like(storm(day, 60, (64, 64))).assign_attrs(units="mm/h")
         rain[30:33, 40:56, 8:24] = 3
         write(tmp_path, day, rain)
-    placements = archive(tmp_path).placements("train", 4, 16)
+    placements = archive(tmp_path).windows("train", 4, 16)
     assert 0.8 < np.mean([placements[n].read().any() for n in range(200)]) < 1
 
 
 def test_cases_count_each_frame_once(folder):
-    cases = list(archive(folder).cases("test", 4))
-    np.testing.assert_array_equal(xr.concat(cases, "time").time, storm(4, 12, (8, 8)).time)
-    assert [case.shape for case in archive(folder).cases("test", 4, 1, 32)] == [(4, 32, 32)]
+    cases = list(archive(folder).cases(4, EvaluationSettings()))
+    np.testing.assert_array_equal(
+        np.concatenate([case.times for case in cases]), storm(4, 12, (8, 8)).time
+    )
+    assert [
+        case.values.shape for case in archive(folder).cases(4, EvaluationSettings("test", 1, 32))
+    ] == [(4, 32, 32)]
 
 
 def test_a_changed_file_is_read_again_and_conflicts_are_refused(tmp_path):
@@ -109,7 +113,7 @@ def test_an_archive_is_read_in_parts_and_never_held_whole(tmp_path, monkeypatch)
     write(tmp_path, "long", rain)
     monkeypatch.setattr(store, "VALUES_AT_ONCE", 2**18)
     tracemalloc.start()
-    placements = archive(tmp_path).placements("train", 4, 32)
+    placements = archive(tmp_path).windows("train", 4, 32)
     windows = [placements[n].read() for n in range(20)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from precip_common import InputError
 from precip_common.fields import Grid, to_field
 from precip_common.fields.projection import to_mapping
+from precip_common.io import with_grid_mapping
 
 NAMES = [{}, {"y": "northing", "x": "easting", "time": "Time"}, {"y": "Y", "x": "X", "z": "height"}]
 
@@ -90,7 +91,7 @@ def test_grids_match_by_place_and_projection(rain):
 def test_plain_xarray_keeps_the_projection(rain, save, decode_coords):
     path = save(rain.to_dataset().reset_coords("crs"))
     with xr.open_dataset(path, engine="h5netcdf", decode_coords=decode_coords) as dataset:
-        assert Grid.of(dataset["precip_rate"][1:, 2:]).crs == Grid.of(rain).crs
+        assert Grid.of(with_grid_mapping(dataset["precip_rate"][1:, 2:])).crs == Grid.of(rain).crs
 
 
 def test_no_projection_leaves_no_dangling_mapping(rain):

@@ -7,7 +7,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from precip_common import InputError
-from precip_common.fields import Grid, from_pysteps, open_rain, to_field, to_pysteps
+from precip_common.fields import Grid, from_pysteps, to_field, to_pysteps
+from precip_common.io import open_rain
 
 
 @pytest.mark.parametrize("units", ["mm h-1", "dBZ"])

@@ -1,11 +1,11 @@
 import jax
 import numpy as np
 
-from precip_common.training.devices import on_devices
+from precip_common.backend import on_devices
 
 
 def test_jobs_use_every_device_and_keep_their_order(monkeypatch):
-    monkeypatch.setattr("precip_common.training.devices.prediction_devices", jax.local_devices)
+    monkeypatch.setattr("precip_common.backend.prediction_devices", jax.local_devices)
     used = set()
 
     def scale(factor, job):

@@ -7,11 +7,12 @@ import pytest
 
 from precip_common.errors import TrainingError
 from precip_common.training import loop
-from precip_common.training.checkpoints import Checkpoints, read_best
+from precip_common.training.batches import batches
+from precip_common.training.checkpoints import Checkpoints
 from precip_common.training.devices import make_mesh
-from precip_common.training.feed import batches
 from precip_common.training.stage import learning_rate
 from precip_common.training.step import Steps
+from precip_common.weights import read_best
 
 
 def train(stage, folder, devices=4, warm_start=None):

@@ -7,25 +7,30 @@ import numpy as np
 import pytest
 
 from precip_common import InputError
+from precip_common.fields.description import Description
+from precip_common.settings import DataSettings, SystemSettings, TrainSettings
 from precip_common.training.run import Run
-from precip_common.training.weights import load_weights
+from precip_common.weights import load_weights
 
-DESCRIPTION = {
-    "data": {"train": ["/radar/a.nc"]},
-    "pixel_size": [1000, 2000],
-    "time_step": [300, 300],
-}
+DESCRIPTION = Description({"train": ["/radar/a.nc"]}, (1000, 2000), (300, 300))
 
 
-@dataclass
-class Settings:
+@dataclass(frozen=True)
+class Model:
+    width: int = 64
+
+
+@dataclass(frozen=True)
+class Train:
+    fit: TrainSettings = TrainSettings(steps=4)
+
+
+@dataclass(frozen=True)
+class Settings(SystemSettings):
     system: str = "test"
-    name: str = "toy"
-    seed: int = 0
-    init_from: str = ""
-    data: dict = field(default_factory=lambda: {"path": "/radar"})
-    model: dict = field(default_factory=lambda: {"width": 64})
-    train: dict = field(default_factory=lambda: {"fit": {"steps": 4}})
+    data: DataSettings = field(default_factory=lambda: DataSettings("/radar"))
+    model: Model = field(default_factory=Model)
+    train: Train = field(default_factory=Train)
 
 
 @pytest.fixture(scope="module")
@@ -38,23 +43,23 @@ def workdir(regression, tmp_path_factory):
 
 
 def test_an_export_is_the_run_without_its_folders(workdir, tmp_path):
-    weights = load_weights("test", workdir)
+    weights = load_weights(Settings, workdir)
     weights.export(tmp_path / "toy.weights")
-    exported = load_weights("test", tmp_path / "toy.weights")
+    exported = load_weights(Settings, tmp_path / "toy.weights")
     np.testing.assert_array_equal(exported.params["fit"]["w"], weights.params["fit"]["w"])
     assert exported.identity["model_checksum"] == weights.identity["model_checksum"]
-    assert exported.constants == {"scale": 2.5}
+    assert exported.card.constants == {"scale": 2.5}
     assert exported.record["parameters"] == {"fit": 64 * 64}
     assert "/radar" not in json.dumps(exported.record)
 
 
 def test_a_warm_start_inherits_weights_constants_and_range(regression, workdir, tmp_path):
     run = Run(tmp_path, Settings(init_from=str(workdir)))
-    run.describe(DESCRIPTION | {"pixel_size": [500, 500]})
+    run.describe(dataclasses.replace(DESCRIPTION, pixel_size=(500, 500)))
     frozen = run.fit(regression(steps=0))
-    np.testing.assert_array_equal(frozen["w"], load_weights("test", workdir).params["fit"]["w"])
+    np.testing.assert_array_equal(frozen["w"], load_weights(Settings, workdir).params["fit"]["w"])
     assert run.constant("scale", lambda: 9) == 2.5
-    assert run.record["pixel_size"] == [500, 2000]
+    assert run.card.trained_on.pixel_size == (500, 2000)
 
     run.fit(dataclasses.replace(regression(steps=1), name="later"))
     with pytest.raises(InputError, match=r"Later stages .* build on"):
@@ -63,25 +68,25 @@ def test_a_warm_start_inherits_weights_constants_and_range(regression, workdir, 
 
 def test_a_run_keeps_its_architecture_and_its_data(regression, workdir, tmp_path):
     with pytest.raises(InputError, match=r"model\.width is 64 there and 32 here"):
-        Run(workdir, Settings(model={"width": 32}))
+        Run(workdir, Settings(model=Model(32)))
     with pytest.raises(InputError, match="other files"):
-        Run(workdir, Settings()).describe({"data": {"train": ["b.nc"]}})
+        Run(workdir, Settings()).describe(Description({"train": ["b.nc"]}))
     with pytest.raises(InputError, match="at least 1"):
         Run(tmp_path, Settings()).fit(regression(steps=0))
 
 
 def test_only_whole_trained_weights_of_this_system_load(workdir, tmp_path):
     with pytest.raises(InputError, match="no trained run"):
-        load_weights("test", tmp_path)
+        load_weights(Settings, tmp_path)
     with pytest.raises(InputError, match="belongs to test"):
-        load_weights("other", workdir)
+        load_weights(SystemSettings, workdir)
     record = json.loads((workdir / "run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match="no checkpoint of the fit stage"):
-        load_weights("test", tmp_path)
+        load_weights(Settings, tmp_path)
     (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
-        load_weights("test", tmp_path)
+        load_weights(Settings, tmp_path)
 
 
 def test_loading_never_unpickles(tmp_path):
@@ -93,13 +98,22 @@ def test_loading_never_unpickles(tmp_path):
     np.savez(tmp_path / "nested.npz", record=np.array(Trap(), object))
     for name in ("plain.npz", "nested.npz"):
         with pytest.raises(InputError, match=name):
-            load_weights("test", tmp_path / name)
+            load_weights(Settings, tmp_path / name)
     assert not (tmp_path / "sprung").exists()
 
 
 def test_scales_are_served_noted_or_refused(workdir):
-    weights = load_weights("test", workdir)
+    weights = load_weights(Settings, workdir).card.trained_on
     assert weights.check_range((1000, 2000), 300) == {}
     assert "250 m" in weights.check_range((250, 1000), 300)["outside_training_range"]
     with pytest.raises(InputError, match=r"60 min .* 5 to 5 min"):
         weights.check_range((1000, 1000), 3600)
+
+
+def test_settings_change_by_name_but_not_the_architecture(workdir):
+    weights = load_weights(Settings, workdir)
+    assert weights.with_settings({"evaluation.cases": 3}).card.settings.evaluation.cases == 3
+    assert weights.card.settings.evaluation.cases == 0
+    for changes, words in ({"model.width": 8}, "architecture"), ({"evaluation.case": 3}, "cases"):
+        with pytest.raises(InputError, match=words):
+            weights.with_settings(changes)

@@ -14,18 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 from orbax.checkpoint import StandardCheckpointHandler
 
-from precip_common.settings import TrainSettings
+from precip_common.settings import SystemSettings, TrainSettings
 from precip_common.training.devices import join_hosts
 from precip_common.training.run import Run
 from precip_common.training.stage import Stage
 
 
-@dataclass
-class Settings:
+@dataclass(frozen=True)
+class Model:
+    width: int = 64
+
+
+@dataclass(frozen=True)
+class Settings(SystemSettings):
     system: str = "test"
-    seed: int = 0
-    init_from: str = ""
-    model: dict = field(default_factory=dict)
+    model: Model = field(default_factory=Model)
 
 
 def loss(params, batch, key, step):

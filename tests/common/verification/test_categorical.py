@@ -3,8 +3,8 @@ import pytest
 import xarray as xr
 from scipy import ndimage
 
+from precip_common.products import matched_mean
 from precip_common.verification.categorical import window_sums
-from precip_common.verification.products import matched_mean
 
 
 def test_contingency_scores_equal_the_scores_package(showers, pooled):

@@ -3,6 +3,7 @@ import pytest
 from matplotlib.colors import to_rgba
 from PIL import Image, ImageSequence
 
+from precip_common.plots.colours import MISSING
 from precip_common.verification import figures
 
 
@@ -18,7 +19,7 @@ def centre(picture, colour):
 def test_dry_is_white_and_missing_is_grey(units, dry, wet):
     colours, norm = figures.rain_colours(units)
     painted = colours(norm(np.ma.masked_invalid([dry, np.nan, wet, 1e4])))
-    np.testing.assert_allclose(painted[:2], [to_rgba("white"), to_rgba(figures.MISSING)])
+    np.testing.assert_allclose(painted[:2], [to_rgba("white"), to_rgba(MISSING)])
     assert len(np.unique(painted, axis=0)) == 4
 
 

@@ -1,0 +1,41 @@
+"""`--mode=train`: every stage in order, then the test report."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import jax
+from ml_collections import ConfigDict
+
+from precip_common.cli.arguments import Request
+from precip_common.cli.evaluate import write_evaluation
+from precip_common.cli.loading import named_weights
+from precip_common.errors import InputError
+from precip_common.settings import from_config
+from precip_common.training import devices
+from precip_common.training.run import Run
+
+
+def train(request: Request) -> None:
+    """Trains in the workdir, or resumes what is there."""
+    system, config, workdir = request.system, request.config, request.workdir
+    if request.input:
+        raise InputError(
+            "--input is for predict, evaluate and inspect. To train on files, give "
+            "--config.data.path=DIR."
+        )
+    if request.coordinator:
+        devices.join_hosts(request.coordinator, request.processes, request.process)
+    devices.use_compilation_cache()
+    if config.data.path:
+        config.data.path = str(Path(config.data.path).expanduser().absolute())
+    if config.init_from:  # fine-tuning takes its architecture from the weights
+        start = named_weights(request, config.init_from).card.settings
+        config.model = ConfigDict(asdict(start.model))
+    settings = from_config(system.settings, config)
+    system.train(settings, Run(workdir, settings))
+    first_host = jax.process_index() == 0
+    if request.coordinator:  # the report is one host's work, so each example counts once
+        jax.distributed.shutdown()
+    if first_host:
+        print(f"Weights: {workdir}")
+        write_evaluation(request, system.load(workdir), workdir)

@@ -1,0 +1,85 @@
+"""A predictor's result as plain arrays, and as a CF dataset."""
+
+import functools
+import importlib.metadata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from precip_common.fields.axes import REFERENCE_TIME
+from precip_common.fields.field import Field
+from precip_common.fields.grid import Grid
+from precip_common.fields.units import RATE
+
+_RAIN = {"units": RATE, "standard_name": "lwe_precipitation_rate", "long_name": "rain rate"}
+_DEFAULT_ATTRS = {
+    "precip_rate": _RAIN,
+    "u": {"units": "m s-1", "long_name": "echo motion towards growing x"},
+    "v": {"units": "m s-1", "long_name": "echo motion towards growing y"},
+}
+
+
+class Map(NamedTuple):
+    """North-up values (..., y, x) with the other arguments of `Grid.label`."""
+
+    values: np.ndarray
+    leading: Mapping[str, np.ndarray]
+    attrs: Mapping[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """North-up arrays. Members may be computed as they are asked for, and can be passed once."""
+
+    given: Field  # its notes reach the output
+    grid: Grid
+    times: np.ndarray
+    members: Iterable[np.ndarray]  # (time, y, x) each, valid until the next is asked for
+    numbers: np.ndarray | None = None  # of the members; None for a lone forecast with no such axis
+    maps: dict[str, Map] = field(default_factory=dict)  # further variables, which members share
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """That of one member."""
+        return len(self.times), *self.grid.shape
+
+    @property
+    def count(self) -> int:
+        """The number of members."""
+        return 1 if self.numbers is None else len(self.numbers)
+
+    @property
+    def reference_time(self) -> np.datetime64:
+        """The input's own if that is a forecast, or else its latest time."""
+        own = self.given.reference_time
+        return self.given.times[-1] if own is None else own
+
+    def stacked(self) -> np.ndarray:
+        """All members as (member, time, y, x)."""
+        values = np.empty((self.count, *self.shape), "float32")
+        for index, member in enumerate(self.members):
+            values[index] = member
+        return values
+
+    def dataset(self, maps: Mapping[str, Map], model: Mapping[str, Any]) -> xr.Dataset:
+        """`maps` on this grid, with the notes on the input and the `model`'s attributes."""
+        data, coords = {}, {}
+        for name, parts in maps.items():
+            array, defaults = self.grid.label(*parts), _DEFAULT_ATTRS.get(name, {})
+            if array.attrs.get("units", defaults.get("units")) != defaults.get("units"):
+                defaults = {}
+            data[name] = xr.Variable(array.dims, array.data, defaults | array.attrs)
+            coords.update(array.coords.variables)
+        start = np.asarray(self.reference_time, "datetime64[ns]")
+        coords[REFERENCE_TIME] = xr.Variable((), start, {"standard_name": REFERENCE_TIME})
+        attrs = {"Conventions": "CF-1.8", "source": _source(), **model, **self.attrs}
+        return xr.Dataset(data, coords, attrs | self.given.attrs)
+
+
+@functools.cache
+def _source() -> str:
+    return f"precip-jax {importlib.metadata.version('precip-jax')}"

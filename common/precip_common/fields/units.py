@@ -1,0 +1,152 @@
+"""Rain rates, accumulations and reflectivity: their units, fill codes and conversions."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from precip_common.errors import InputError
+
+RATE = "mm h-1"
+DBZ = "dBZ"
+NO_ECHO = -32.0  # dBZ: observed and dry
+MARSHALL_PALMER = (200.0, 1.6)
+MAX_RATE = 3000.0  # mm/h; above the heaviest minute of rain on record
+MAX_DBZ = 95.0
+DRIZZLE = 0.1  # mm/h; the least that counts as rain, as in pysteps
+WET = 0.5  # mm/h; a pixel with this much is worth training on or showing
+THRESHOLDS = (WET, 2.0, 5.0)  # mm/h: light, moderate and heavy rain
+
+_DRY_DBZ = -30.0  # the floors that writers use for "no echo" lie between -32.5 and -30
+_DRY_DBR = -10.001  # pysteps puts dry pixels below 0.1 mm/h, usually at -15 dBR
+_ROUNDING = -0.05  # mm/h; regridding and packing leave dry pixels this far below zero
+_RAIN_CODES = np.array([999, 999.9, 9999, 9999.9], np.float32)
+_DBZ_CODES = np.array([-99, -99.9, -128, -327.68], np.float32)
+
+_DEPTHS = {
+    r"mm|millimet(?:er|re)s?|kg(?:m-2|/m2)|l(?:m-2|/m2)": 1.0,
+    r"cm": 10.0,
+    r"in|inch(?:es)?": 25.4,
+    r"m|met(?:er|re)s?": 1000.0,
+}
+_PERIODS = {
+    r"s|secs?|seconds?": 1.0,
+    r"mins?|minutes?": 60.0,
+    r"h|hrs?|hours?": 3600.0,
+    r"d|days?": 86400.0,
+}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Reflectivity, or `depth` millimetres of water in `period` seconds (None: in one step)."""
+
+    is_dbz: bool = False
+    depth: float = 1.0
+    period: float | None = None
+    decibels: bool = False  # 10 log10 of the amount
+
+    @property
+    def is_accumulation(self) -> bool:
+        return not self.is_dbz and self.period is None
+
+
+@functools.lru_cache(maxsize=64)
+def parse_units(text: str | None) -> Unit:
+    """Understands `dBZ`, a depth (`mm`, `kg m-2`) or a depth per time (`mm/h`, `mm/5min`)."""
+    cure = (
+        "State them with --units, `units=` or a `units` attribute: "
+        "for example mm/h, mm (per time step), kg m-2 s-1 or dBZ."
+    )
+    if not text:
+        raise InputError(f"The data has no units. {cure}")
+    plain = text.lower().translate(str.maketrans("\u207b\u2212¹²", "--12")).replace("per", "/")
+    plain = re.sub(r"[\s_*^·()\[\]{}$]|(?<!\d)\.|\.(?!\d)", "", plain)
+    if plain in ("dbz", "dbze", "dbzh"):
+        return Unit(is_dbz=True)
+    if plain == "dbr":
+        return Unit(period=3600.0, decibels=True)
+    for depth_name, depth in _DEPTHS.items():
+        if re.fullmatch(f"(?:{depth_name})(?:/(?:time)?step)?", plain):
+            return Unit(depth=depth)
+        for period_name, period in _PERIODS.items():
+            count = r"([1-9]\d*(?:\.\d+)?)?"
+            per = f"/{count}(?:{period_name})|{count}(?:{period_name})-1"
+            if match := re.fullmatch(f"(?:{depth_name})(?:{per})", plain):
+                return Unit(depth=depth, period=period * float(match[1] or match[2] or 1))
+    raise InputError(f"The units {text!r} are not those of rain or reflectivity. {cure}")
+
+
+def zr_of(attrs: Mapping[Any, Any]) -> tuple[float, float]:
+    """The (a, b) of Z = a R^b in the attributes `zr_a` and `zr_b`; Marshall-Palmer's by default."""
+    stated = attrs.get("zr_a", MARSHALL_PALMER[0]), attrs.get("zr_b", MARSHALL_PALMER[1])
+    try:
+        a, b = map(float, stated)
+    except (TypeError, ValueError):
+        a = b = np.nan
+    if not (0 < a < np.inf and 0 < b < np.inf):
+        raise InputError(f"Z = a R^b needs two positive numbers, such as 200 and 1.6: {stated}.")
+    return a, b
+
+
+def dbz_to_rate(dbz: ArrayLike, a: float = 200.0, b: float = 1.6) -> np.ndarray:
+    """R = (10^(dBZ/10) / a)^(1/b) in mm/h. No echo (-30 dBZ or less) is exactly 0."""
+    dbz = np.asarray(dbz, np.float32)
+    rate = np.exp(dbz * np.float32(np.log(10) / (10 * b)) - np.float32(np.log(a) / b))
+    return np.minimum(rate, np.float32(MAX_RATE)) * (dbz > _DRY_DBZ)
+
+
+def rate_to_dbz(rate: ArrayLike, a: float = 200.0, b: float = 1.6) -> np.ndarray:
+    """dBZ = 10 log10(a R^b) for R in mm/h, and no less than -32, which means dry."""
+    rate = np.maximum(np.asarray(rate, np.float32), np.float32(1e-30))
+    dbz = np.float32(10 * np.log10(a)) + np.float32(10 * b) * np.log10(rate)
+    return np.maximum(dbz, np.float32(NO_ECHO))
+
+
+def normalise(values: np.ndarray, unit: Unit, step: float | None) -> None:
+    """Turns float32 `values` into mm/h or dBZ in place, and undeclared fill codes into NaN.
+
+    `step` is the seconds that an accumulation covers.
+    """
+    if not values.size:
+        return
+    if unit.decibels:
+        with np.errstate(over="ignore"):
+            values[...] = 10 ** (values / 10) * (values >= _DRY_DBR)
+    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    if unit.is_dbz:
+        if high > MAX_DBZ:
+            values[values > MAX_DBZ] = np.nan
+        if low < NO_ECHO:
+            # -inf is the logarithm of a dry pixel, so it is no echo like other low values.
+            values[np.isin(values, _DBZ_CODES) | (values < -900) & (values > -np.inf)] = np.nan
+            np.maximum(values, NO_ECHO, out=values)
+        return
+    scale = rate_scale(unit, step)
+    if high >= min(MAX_RATE / scale, _RAIN_CODES[0]):
+        values[(values > MAX_RATE / scale) | np.isin(values, _RAIN_CODES)] = np.nan
+    if low < 0:
+        values[values < _ROUNDING / scale] = np.nan
+        np.maximum(values, 0, out=values)
+    if scale != 1:
+        values *= np.float32(scale)
+
+
+def rate_scale(unit: Unit, step: float | None) -> float:
+    """The factor from `unit` to mm/h."""
+    period = unit.period or step
+    if not period:
+        raise InputError(
+            "The data is an accumulation, but nothing says over how long. "
+            "State the period in the units, such as mm/5min, or give the time step."
+        )
+    return unit.depth * 3600 / period
+
+
+def unmasked(values: ArrayLike) -> np.ndarray:
+    """float32 with NaN for the masked entries that netCDF4 and pysteps may return."""
+    return np.ma.filled(np.asanyarray(values, np.float32), np.nan)

@@ -1,0 +1,1 @@
+"""Filters, tiling and layers, and every form that depends on the backend."""

@@ -1,0 +1,42 @@
+"""Examples to sharded batches. The step is the position, so a run resumes on any host count."""
+
+from collections.abc import Iterator
+
+import grain
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from precip_common.numerics.tiling import round_up
+from precip_common.settings import TrainSettings
+from precip_common.training.devices import batch_sharding
+from precip_common.training.stage import Batch, Examples
+
+READ_OPTIONS = {"num_threads": 4, "prefetch_buffer_size": 4}  # counted in batches
+
+
+def batches(
+    examples: Examples, start: int, stop: int, settings: TrainSettings, mesh: Mesh
+) -> Iterator[Batch]:
+    """Examples `start` to `stop` as batches [part, example, ...]; each host reads only its rows.
+
+    A batch is padded until it divides among the parts and the devices. Padding repeats a real
+    example, so that it is harmless in any loss, and has a "weight" of 0. Threads read the next few
+    batches, and send them to the devices, while a step runs.
+    """
+    padded = round_up(settings.batch, settings.accumulate * mesh.size)
+    slots = np.arange(padded).reshape(settings.accumulate, jax.process_count(), -1)
+    slots = slots[:, jax.process_index()]
+
+    def read(first: int) -> Batch:
+        count = min(settings.batch, stop - first)
+        rows = [examples[first + int(slot) % count] for slot in slots.flat]
+        batch = {
+            name: np.stack([row[name] for row in rows]).reshape(*slots.shape, *np.shape(value))
+            for name, value in rows[0].items()
+        }
+        batch["weight"] = (slots < count).astype("float32")
+        return jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
+
+    dataset = grain.MapDataset.range(start, stop, settings.batch).map(read)
+    yield from dataset.to_iter_dataset(grain.ReadOptions(**READ_OPTIONS))

@@ -1,0 +1,128 @@
+"""The test report: scores of the column maximum by lead, and for volumes the paper's analyses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from motion3d_jax import charts, pictures, volumes
+from motion3d_jax.analysis import Analysis
+from motion3d_jax.predictor import Extrapolator, to_wind
+from precip_common.datasets.cases import Case, DataSource
+from precip_common.datasets.inputs import Inputs
+from precip_common.fields import Field, Forecast
+from precip_common.fields.times import iso
+from precip_common.verification import Scores, baselines
+from precip_common.verification.evaluation import Forecasts, Report, Results
+
+
+class MotionReport(Report[Extrapolator]):
+    """The model, then the same without each of its parts, then pysteps on the column maximum."""
+
+    title = "Motion"
+
+    def __init__(self, model: Extrapolator, **options: Any) -> None:
+        super().__init__(model, **options)
+        self.steps_given, self.choice = "steps" in options, model.settings.evaluation
+        self.independent = model.with_settings({"prediction.coupling": False})
+        self.analysis: Analysis | None = None
+
+    def windows(self, source: DataSource) -> Iterator[Field]:
+        if isinstance(source, Inputs):  # a short input gives up leads first
+            frames = source.rain.sizes["time"]
+            if not self.steps_given:
+                self.steps = int(np.clip(frames - self.history, 1, self.steps))
+            self.history = int(np.clip(frames - self.steps, 2, self.history))
+        return (volumes.clean(w, self.model.settings.quality) for w in super().windows(source))
+
+    def cases(self, source: DataSource) -> Iterator[Case]:
+        for case in super().cases(source):
+            scored = np.zeros(case.grid.shape, bool)
+            scored[volumes.centre(scored.shape, self.choice.scored)] = True
+            yield replace(case, truth=np.where(scored, case.truth, np.nan))
+
+    def forecasts(self, case: Case) -> Forecasts:
+        model, given, variants = self.model, case.given, {"U-Net": self.model}
+        if model.settings.model.first_guess:
+            alone = model.with_settings({"prediction.network": False})
+            variants = {"first guess + U-Net": model, "first guess": alone}
+        if given.levels is not None:
+            self._analyse(given, given.levels)
+            if model.settings.model.levels != 1:
+                coupled = model.settings.prediction.coupling
+                name = "independent levels" if coupled else "coupled levels"
+                variants[name] = model.with_settings({"prediction.coupling": not coupled})
+        methods = {name: v.forecast(given, self.steps).stacked() for name, v in variants.items()}
+        for name, (_, frames) in baselines.MOTION_METHODS.items():
+            if self.choice.peers and frames <= self.history:
+                methods[f"pysteps {name}"] = baselines.extrapolation(given.column, self.steps, name)
+        return methods
+
+    def new_scores(self) -> Scores:
+        return Scores(self.choice.thresholds)
+
+    def pictures(self, forecast: Forecast) -> dict[str, Figure]:
+        wind = np.stack([forecast.maps[name].values for name in "uv"], -3)
+        return {
+            ".motion.png": pictures.motion_maps(forecast.given, wind.reshape(-1, *wind.shape[-3:]))
+        }
+
+    def describe(self, results: Results, source: DataSource) -> None:
+        super().describe(results, source)
+        side, shown = self.choice.scored, results.figures
+        results.facts["Protocol"] += "; volumes are scored by their column maximum after quality "
+        results.facts["Protocol"] += "control" + f"; only the central {side} pixels count" * bool(
+            side
+        )
+        (shown["Motion there"],) = self.pictures(
+            self.model.forecast(results.wettest.given, 1)
+        ).values()
+        shown["The paper's scores by lead time"] = charts.by_lead(results.scores)
+        if (analysis := self.analysis) is None:
+            return
+        shown[f"Echoes in {len(analysis.samples)} volume(s)"] = charts.echoes(analysis)
+        shares = zip(analysis.levels, *analysis.mean("shares"), strict=True)
+        headings = "height (m)", "share above 0 dBZ", "share above 20 dBZ"
+        results.tables["Wet share by level"] = [dict(zip(headings, r, strict=True)) for r in shares]
+        if len(analysis.motion_levels) < 2:
+            return
+        shown["Motion, estimated for each level alone"] = charts.motion(analysis)
+        if samples := [analysis.samples[index] for index in analysis.outliers()]:
+            caption = "Outlier events: wide rain whose levels move differently"
+            shown[caption] = self._outlier_maps(analysis, source, [s.time for s in samples])
+            results.tables[caption] = [
+                {
+                    "time": iso(s.time),
+                    "coverage": s.coverage,
+                    "correlation": s.motion[analysis.pair],
+                }
+                for s in samples
+            ]
+
+    def _winds(self, given: Field) -> tuple[Field, np.ndarray]:
+        field = self.model.prepare(given)
+        return field, to_wind(field, self.independent.level_flows(field.values))
+
+    def _analyse(self, given: Field, levels: np.ndarray) -> None:
+        field, wind = self._winds(given)
+        self.analysis = self.analysis or Analysis(levels, np.asarray(field.levels))
+        if np.array_equal(levels, self.analysis.levels):
+            self.analysis.add(given, field.values, wind)
+
+    def _outlier_maps(self, analysis: Analysis, source: DataSource, times: list) -> Figure:
+        """Reads those cases again: their ranks were not known until the last had gone by."""
+        found = {
+            times.index(case.given.times[-1]): self._winds(case.given)
+            for case in self.cases(source)
+            if case.given.times[-1] in times and case.given.values.shape[1] == len(analysis.levels)
+        }
+        maps, titles = [], []
+        for _, (field, wind) in sorted(found.items()):
+            for level in analysis.pair:
+                maps.append((field.values[-1, level], wind[level]))
+                titles.append(
+                    f"{iso(field.times[-1])}, {pictures.level_names(field.levels)[level]}"
+                )
+        return pictures.arrows(maps, titles, field.grid.spacing, columns=2)
