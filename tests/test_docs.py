@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from precip_common import open_rain, open_sample, write_netcdf
+from precip_common.cli import precip
 from precip_common.fields import Grid
 
 ROOT = Path(__file__).parents[1]
@@ -42,8 +43,11 @@ def test_blocks_run(page, cli, tmp_path, monkeypatch):
             exec(code, names)
             continue
         for line in code.replace("\\\n", " ").splitlines():
-            _, _, module, *args = shlex.split(line, comments=True)
-            assert cli(module.removesuffix(".main"), *args) == 0, line
+            match shlex.split(line, comments=True):
+                case ["precip", *args]:
+                    assert precip(args) == 0, line
+                case words:
+                    assert cli(words[2].removesuffix(".main"), *words[3:]) == 0, line
         if page.name == "operations.md":
             coarse, fine = open_rain("nowcast.nc"), open_rain("fine.nc")
             assert fine.shape == (2, 12, 256, 256)

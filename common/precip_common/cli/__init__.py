@@ -2,25 +2,34 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from precip_common.cli.arguments import Request, parse
+from precip_common.cli.arguments import Request, parse, parse_command
 from precip_common.errors import InputError, TrainingError
 from precip_common.system import System
 
 
-def main(system: System[Any, Any]) -> None:
-    """Runs this process's arguments, and exits."""
+def main(system: System[Any, Any] | None = None) -> None:
+    """Runs this process's arguments as those of a system's `main`, or of `precip`, and exits."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("absl").setLevel(logging.ERROR)
-    sys.exit(run(system, sys.argv[1:]))
+    sys.exit(run(system, sys.argv[1:]) if system else precip(sys.argv[1:] or ["--help"]))
 
 
 def run(system: System[Any, Any], argv: Sequence[str]) -> int:
     """The exit status: 2 for bad input, 1 for training that cannot go on."""
+    return _status(lambda: parse(system, argv))
+
+
+def precip(argv: Sequence[str]) -> int:
+    """`run` for the words after `precip`."""
+    return _status(lambda: parse_command(argv))
+
+
+def _status(parsed: Callable[[], Request]) -> int:
     try:
-        _dispatch(parse(system, argv))
+        _dispatch(parsed())
     except (InputError, OSError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
