@@ -1,14 +1,15 @@
-"""Our addition: what the past frames say about each lead, carried there by the rain's motion.
+"""Our addition: the rain's amount, texture and trends, as the past frames show them.
 
 Nothing here is learned, so training computes it once per window. Maps are on the latent grid and
 in `Scaling`'s units, and distances are in latent cells.
 """
 
+from typing import NamedTuple
+
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.ndimage import map_coordinates
 
 from fadiff_jax.autoencoder import enlarge
 from fadiff_jax.settings import FACTOR
@@ -32,7 +33,7 @@ ROUGHEST, SHARPEST = 2.5, 0.8
 
 
 def feature(features: jax.Array, name: str) -> jax.Array:
-    """One map of `guide`'s features."""
+    """One map of the FEATURES."""
     return features[..., list(FEATURES).index(name)]
 
 
@@ -42,20 +43,24 @@ def blur(maps: jax.Array, weights: jax.Array, sigma: float) -> jax.Array:
     return (rows @ (maps * weights) @ columns) / (rows @ weights @ columns + 1e-3)
 
 
-def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Array]:
-    """Guidance from scaled frames [time, y, x], NaN where unknown, and a flow in pixels per step.
+class Past(NamedTuple):
+    """What some frames say, at the latest time. All but the first two are on cells."""
 
-    Returns:
-        advected: [lead, y, x], the latest frame carried along.
-        detail: [lead, y, x], its finest octave, which the autoencoder cannot hold.
-        features: [lead, y / 4, x / 4, FEATURES].
-        shift: [lead, y / 4, x / 4, 2], from each cell to its departure point.
-    """
+    latest: jax.Array  # [y, x], with its gaps filled from their surroundings
+    detail: jax.Array  # its finest octave
+    cells: jax.Array  # [time, y, x]: each cell's mean
+    known: jax.Array  # and its observed share
+    flow: jax.Array  # [2, y, x] in cells per step
+    moving: jax.Array  # the FEATURES that travel with the rain, [feature, y, x]
+    fixed: jax.Array  # and the last three, which stay in place
+
+
+def summarise(history: jax.Array, flow: jax.Array) -> Past:
+    """From scaled frames [time, y, x], NaN where unknown, and a flow in pixels per step."""
     chex.assert_shape(flow, (2, *history.shape[1:]))
     cells = _cells(jnp.nan_to_num(history))
     known = _cells(jnp.isfinite(history).astype(jnp.float32))
     cells, flow = cells / jnp.maximum(known, 1e-6), _cells(flow) / FACTOR
-    here = advection.pixel_points(cells.shape[1:])
     # Filling gaps from their surroundings keeps the edge of the coverage from moving as a front.
     nearby = enlarge(blur(cells[-1], known[-1], 1)[..., None], method="linear")[..., 0]
     latest = jnp.where(jnp.isnan(history[-1]), nearby, history[-1])
@@ -66,30 +71,7 @@ def guide(history: jax.Array, flow: jax.Array, leads: int) -> dict[str, jax.Arra
     )
     mean = (cells * known).sum(0) / jnp.maximum(known.sum(0), 1e-6)
     fixed = [blur(mean, known[-1], 2), blur(cells[-1], known[-1], 2), blur(mean, known[-1], 8)]
-    limits = np.array(cells.shape[1:], "float32")[:, None, None] - 1
-
-    def at_lead(points: jax.Array, lead: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
-        points = advection.step_back(flow, points)
-        shift = jnp.moveaxis(points - here, 0, -1)
-        outside = jnp.linalg.norm(points - jnp.clip(points, 0, limits), axis=0)
-        carried = jax.vmap(lambda m: map_coordinates(m, list(points), 1, "nearest"), 0, -1)(moving)
-        local = [
-            map_coordinates(known[-1], list(points), 1),
-            jnp.log1p(outside),
-            jnp.log1p(jnp.linalg.norm(shift, axis=-1)),
-            jnp.full_like(outside, jnp.log(lead / 4)),
-            *fixed,
-        ]
-        moved = jnp.moveaxis(FACTOR * enlarge(shift, method="linear"), -1, 0)
-        fine = list(moved + advection.pixel_points(latest.shape))
-        return points, {
-            "advected": map_coordinates(latest, fine, 1, "nearest"),
-            "detail": map_coordinates(detail, fine, 0, "mirror"),  # bilinear would smooth it away
-            "features": jnp.concatenate([carried, jnp.stack(local, -1)], -1),
-            "shift": shift,
-        }
-
-    return jax.lax.scan(at_lead, here, jnp.arange(1.0, leads + 1))[1]
+    return Past(latest, detail, cells, known, flow, moving, jnp.stack(fixed))
 
 
 def _gains(*kinds: str) -> np.ndarray:

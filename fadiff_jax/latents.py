@@ -14,13 +14,11 @@ from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
 from fadiff_jax.model import FADiff, observed_cells
-from fadiff_jax.settings import FACTOR
 from precip_common.backend import Params, on_devices
 from precip_common.datasets.store import mapped
 from precip_common.files import replacing, require_space
 
 SHARD = 64  # windows in a file
-PIXELS = ("detail", "future")  # these are [lead, y, x]; the others are [frame, y / 4, x / 4, any]
 Example = dict[str, np.ndarray]
 
 
@@ -33,8 +31,6 @@ def encode_window(model: FADiff, params: Params, window: jax.Array) -> dict[str,
     )
     example["target"], example["target_std"] = model.encode(params, model.scaling.compress(future))
     example["known"] = observed_cells(future)
-    if model.settings.first_guess:
-        example["future"] = jnp.where(jnp.isnan(history[-1]), jnp.nan, future)
     return {name: x if x.dtype == bool else x.astype(jnp.float16) for name, x in example.items()}
 
 
@@ -80,7 +76,4 @@ def cached(
 
 def crop(example: Example, rows: slice, columns: slice) -> Example:
     """A window, in latent cells, of an example's arrays."""
-    fine = [slice(span.start * FACTOR, span.stop * FACTOR) for span in (rows, columns)]
-    return {
-        name: x[:, *fine] if name in PIXELS else x[:, rows, columns] for name, x in example.items()
-    }
+    return {name: x[:, rows, columns] for name, x in example.items()}

@@ -52,10 +52,10 @@ class FADiff:
     latent_scale: float = 1.0  # gives the latents unit variance
     remat: bool = False
 
-    def init(self, key: jax.Array, guide: jax.Array | None = None) -> Params:
+    def init(self, key: jax.Array) -> Params:
         """The denoising stage's parameters."""
         inputs = self._blank(self.settings.leads), jnp.ones(1), self._blank(self.settings.context)
-        return {"network": self._network.init(jax.random.split(key)[0], *inputs, guide)["params"]}
+        return {"network": self._network.init(jax.random.split(key)[0], *inputs)["params"]}
 
     def encode(self, params: Params, scaled: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The posterior's mean and standard deviation for frames [..., y, x]. NaN counts as dry."""
@@ -122,12 +122,10 @@ class FADiff:
         clean = schedules.clean_from_noise(z, self.output(params, given, z, log_snr), log_snr)
         return jnp.where(given["observed"], clean, given["past"][:, -1:])
 
-    def sample(
-        self, params: Params, given: Given, noise: jax.Array, sampler: Sampler, solver: Any = None
-    ) -> jax.Array:
-        """Scaled frames [batch, lead, y, x] from `noise`, by `solver` or else the sampler's own."""
+    def sample(self, params: Params, given: Given, noise: jax.Array, sampler: Sampler) -> jax.Array:
+        """Scaled frames [batch, lead, y, x] from `noise`."""
         denoise = functools.partial(self.denoise, params, given)
-        latents = (solver or SOLVERS[sampler.solver])(denoise, noise, sampler.calls)
+        latents = SOLVERS[sampler.solver](denoise, noise, sampler.calls)
         return self._frames(params, given, latents)
 
     def _frames(self, params: Params, given: Given, latents: jax.Array) -> jax.Array:

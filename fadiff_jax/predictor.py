@@ -1,37 +1,34 @@
-"""An ensemble for any grid, length and number of members, tile by tile on every device."""
+"""What `fadiff_jax.load` returns."""
 
-import functools
-import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from fadiff_jax.guided import build
-from fadiff_jax.model import FADiff, Given
+from fadiff_jax.format1 import GuidedFADiff
+from fadiff_jax.latent_ensemble import LatentEnsemble
+from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
-from fadiff_jax.settings import FACTOR, Sampler, Settings
-from precip_common.backend import Params, on_devices
+from fadiff_jax.settings import Settings
 from precip_common.fields import Field, Forecast
-from precip_common.numerics import tiling
 from precip_common.predictor import Predictor
 from precip_common.settings import require_count
-from precip_common.weights import Weights
-
-FAINTEST = 0.02  # mm/h; less is below what a radar sees, and is written as dry
 
 
 class Nowcaster(Predictor[Settings]):
-    """What `fadiff_jax.load` returns."""
+    """An ensemble nowcast from the latest frames."""
 
-    def __init__(self, weights: Weights[Settings]) -> None:
-        super().__init__(weights)
-        card, stages = weights.card, weights.params
+    @property
+    def has_autoencoder(self) -> bool:
+        """Whether it diffuses latents, as the paper's model does."""
+        return not self.settings.model.quantiles
+
+    @property
+    def latents(self) -> LatentEnsemble:
+        """A model with an autoencoder, on arrays."""
+        card, stages = self.weights.card, self.weights.params
+        kind = GuidedFADiff if card.settings.model.first_guess else FADiff
         scaling = Scaling(card.trained_on.value_range)
-        self.model = build(card.settings.model, scaling, card.constants["latent_scale"])
-        self.params = stages["autoencoder"] | stages["denoiser"] | stages.get("calibration", {})
+        model = kind(card.settings.model, scaling, card.constants["latent_scale"])
+        params = stages["autoencoder"] | stages["denoiser"] | stages.get("calibration", {})
+        return LatentEnsemble(model, params, card.settings.sampler)
 
     def forecast(
         self,
@@ -52,100 +49,8 @@ class Nowcaster(Predictor[Settings]):
         require_count("seed", seed, least=0)
         sampler = self.settings.sampler
         about = {"seed": str(seed), "sampler": f"{sampler.solver}, {sampler.calls} calls"}
-        times, drawn = field.lead_times(steps), self._members(field, steps, members, seed, flow)
+        times, drawn = (
+            field.lead_times(steps),
+            self.latents.members(field.column, steps, members, seed, flow),
+        )
         return Forecast(field, field.grid, times, drawn, np.arange(members), attrs=about)
-
-    def _members(
-        self, field: Field, steps: int, members: int, seed: int, given: Any
-    ) -> Iterator[np.ndarray]:
-        """[lead, y, x] each, valid until the next is asked for.
-
-        Past the trained length, a member goes on from its own last frames.
-        """
-        settings, (height, width) = self.settings.model, field.grid.shape
-        frames = field.column
-        shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
-        history = np.full((settings.history, *shape), np.nan, "float32")
-        history[-len(frames) :, :height, :width] = frames
-        flow = (
-            self.model.flow(jnp.asarray(history))
-            if given is None
-            else jnp.asarray(tiling.pad_to(given, shape, 0), "float32")
-        )
-        first = self._run(history, flow, range(members), seed, 0)
-        for member, frames in enumerate(first):
-            while len(frames) < steps:
-                latest = np.concatenate([history, frames[-settings.history :]])[-settings.history :]
-                (more,) = self._run(latest, flow, [member], seed, len(frames))
-                frames = np.concatenate([frames, more])
-            yield frames[:steps, :height, :width]
-
-    def _run(
-        self, history: np.ndarray, flow: jax.Array, members: Iterable[int], seed: int, lead: int
-    ) -> Iterator[np.ndarray]:
-        """One run of the network for each member, with its wet tiles blended into one array."""
-        model, sampler = self.model, self.settings.sampler
-        prepared = jax.device_get(_prepare(model, history, flow))
-        align, cells = model.settings.multiple // FACTOR, [n // FACTOR for n in flow.shape[1:]]
-        size, overlap = (
-            tiling.round_up(n // FACTOR, align) for n in (sampler.tile, sampler.overlap)
-        )
-
-        def part(tile: tiling.Tile) -> Given:
-            return {
-                name: tile.cut(x, FACTOR) if x.ndim == 3 else x[:, tile.rows, tile.columns]
-                for name, x in prepared.items()
-            }
-
-        def by_tile(noise: np.ndarray) -> list[np.ndarray]:
-            return [noise[None, :, tile.rows, tile.columns].copy() for tile in tiles]
-
-        tiles = tiling.tiles((cells[0], cells[1]), size, overlap, align)
-        tiles = [tile for tile in tiles if model.is_wet(part(tile))]
-        given = list(on_devices(functools.partial(_given, model), self.params, map(part, tiles)))
-        noises = model.noises(prepared, seed, lead, by_tile)
-        prepared.clear()  # the members need only what was made of it
-        jobs = (job for k in members if tiles for job in zip(given, noises(k), strict=True))
-        results = on_devices(functools.partial(_sample, model, sampler), self.params, jobs)
-        total = np.empty((model.settings.leads, *history.shape[1:]), "float32")
-        dry = np.where(np.isnan(history[-1]), np.float32("nan"), np.float32(model.scaling.lowest))
-        for _ in members:
-            total[:] = dry
-            for tile, excess in zip(tiles, itertools.islice(results, len(tiles)), strict=True):
-                tile.add(total, excess, FACTOR)
-            yield total
-
-    def reconstruct(self, frames: np.ndarray) -> np.ndarray:
-        """[time, y, x] through the autoencoder alone: the most that a latent forecast can keep."""
-        height, width = frames.shape[1:]
-        shape = tuple(tiling.round_up(n, FACTOR) for n in (height, width))
-        coder = self.weights.params["autoencoder"]
-        round_trip = functools.partial(_round_trip, self.model)
-        decoded = on_devices(round_trip, coder, tiling.pad_to(frames, shape))
-        return np.array(list(decoded))[:, :height, :width]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _prepare(model: FADiff, history: jax.Array, flow: jax.Array) -> Given:
-    return model.prepare(history, flow)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _given(model: FADiff, params: Params, prepared: Given) -> Given:
-    return model.complete(
-        params, model.condition(params, jax.tree.map(lambda x: x[None], prepared))
-    )
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _sample(model: FADiff, sampler: Sampler, params: Params, job: Any) -> jax.Array:
-    """The excess over the dry value, which blends with the zeros of tiles left out."""
-    scaled = model.sample(params, job[0], model.colour(*job), sampler)[0]
-    excess = model.scaling.expand(scaled) - model.scaling.lowest
-    return excess * (excess >= FAINTEST)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _round_trip(model: FADiff, params: Params, frame: jax.Array) -> jax.Array:
-    encoded = model.encode(params, model.scaling.compress(frame))[0]
-    return model.scaling.expand(model.decode(params, encoded))

@@ -31,7 +31,7 @@ class NowcastReport(Report[Nowcaster]):
 
     def forecasts(self, case: Case) -> Forecasts:
         past, steps, members = case.given.column, self.steps, self.members
-        self.ceiling.add(self.model.reconstruct(case.truth)[None], case.truth)
+        self.ceiling.add(self.model.latents.reconstruct(case.truth)[None], case.truth)
         nowcast = self.model.forecast(case.given, **self.options | {"members": members})
         methods = {"FADiff": nowcast.stacked()}
         if self.data.scale != "rain":

@@ -101,16 +101,18 @@ class Model:
     leads: int = 6  # frames forecast at once
     autoencoder: Autoencoder = Autoencoder()
     denoiser: Denoiser = Denoiser()
-    first_guess: bool = False  # diffuse the departure from a learned first guess
-    motion: bool = False  # the first guess moves with the rain
+    quantiles: int = 0  # the width of the quantile network, in place of an autoencoder; 0 for none
+    horizon: int = 36  # with quantiles: the longest lead in training
+    motion: bool = False  # the quantiles follow the rain's motion
+    first_guess: bool = False  # format 1's shipped model, which predicts but no longer trains
 
     def __post_init__(self) -> None:
         if not 1 <= self.context <= self.history:
             raise InputError("model.context must be between 1 and model.history.")
-        if self.motion and not self.first_guess:
-            raise InputError("model.motion acts through the first guess: set model.first_guess.")
-        if self.first_guess and (self.autoencoder.kind != "shuffle" or self.history < 2):
-            raise InputError("model.first_guess needs the shuffle autoencoder and a history of 2.")
+        if self.motion and not (self.quantiles or self.first_guess):
+            raise InputError("model.motion acts through the quantiles: set model.quantiles.")
+        if self.quantiles and self.history < 2:
+            raise InputError("model.quantiles needs a model.history of at least 2.")
 
     @property
     def multiple(self) -> int:
@@ -142,12 +144,13 @@ class Train:
         validation_examples=1000,
         patience=10,
     )
-    calibration: TrainSettings = TrainSettings(steps=0)  # the sampler, on the fair CRPS
+    quantiles: TrainSettings = TrainSettings(steps=0)
+    calibration: TrainSettings = TrainSettings(steps=0)  # names a stage in runs of format 1
     kl_weight: float = 1e-6
     adversarial_weight: float = 0.5
     adversarial_start: float = 0.5  # as a share of the autoencoder's steps
     discriminator_width: int = 64
-    spectrum_weight: float = 0.3  # in calibration
+    spectrum_weight: float = 0.3  # in the denoiser's loss, with quantiles
 
 
 @dataclass(frozen=True)
@@ -170,6 +173,7 @@ class Evaluation(EvaluationSettings):
     """The test report."""
 
     members: int = 1
+    thresholds: tuple[float, ...] = ()  # by default those of the data set, or ours for rain
     peers: bool = False  # add S-PROG and STEPS, where pysteps is installed
     lpips: str = ""  # "hub", or a folder that holds the VGG16 backbone
 
@@ -195,7 +199,3 @@ class Settings(SystemSettings):
             raise InputError(
                 f"data.size and data.crop, which is no larger, must divide by {multiple}."
             )
-        if self.train.calibration.steps and not (
-            self.model.first_guess and self.data.dataset == "radar"
-        ):
-            raise InputError("The calibration stage needs model.first_guess and a radar archive.")

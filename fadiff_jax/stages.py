@@ -1,4 +1,4 @@
-"""FADiff's training: the autoencoder, the denoiser and, as our addition, calibration."""
+"""The paper's training: the autoencoder, and then the denoiser."""
 
 import dataclasses
 import functools
@@ -11,11 +11,11 @@ import numpy as np
 from fadiff_jax import latents, losses
 from fadiff_jax.autoencoder import Discriminator, coders
 from fadiff_jax.data import TrainingData, open_source
-from fadiff_jax.guided import build
 from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Settings
 from precip_common.backend import Params, on_devices
+from precip_common.errors import InputError
 from precip_common.training.run import Run
 from precip_common.training.stage import Stage
 
@@ -25,9 +25,14 @@ Splits = dict[str, grain.MapDataset]
 
 def train(settings: Settings, run: Run) -> None:
     """Fits the stages in order."""
+    if settings.model.first_guess or settings.train.calibration.steps:
+        raise InputError(
+            "Models with a first guess or a calibration stage only predict. Train configs/"
+            "nowcast.py in a new --workdir; --config.init_from=shipped fine-tunes it."
+        )
     source = open_source(settings, settings.frames)
     run.describe(source.description)
-    model = build(settings.model, Scaling(source.description.value_range))
+    model = FADiff(settings.model, Scaling(source.description.value_range))
     coder = run.fit(autoencoder_stage(settings, model, source))
     scale = run.constant("latent_scale", lambda: latent_scale(model, coder, source))
     model = dataclasses.replace(model, latent_scale=scale)
@@ -36,16 +41,7 @@ def train(settings: Settings, run: Run) -> None:
         split: latents.cached(model, coder, windows, run.workdir / "latents" / split, recipe)
         for split, windows in source.windows.items()
     }
-    denoiser = run.fit(denoiser_stage(settings, model, examples))
-    start = denoiser | {"decoder": coder["decoder"]}
-    given = run.start.params if run.start else {}
-    if "calibration" in given:  # fine-tuning keeps what calibration had added to those weights
-        before = given["denoiser"] | {"decoder": given["autoencoder"]["decoder"]}
-        start = jax.tree.map(
-            lambda c, new, old: c + (new - old), given["calibration"], start, before
-        )
-    if settings.train.calibration.steps or "calibration" in given:
-        run.fit(calibration_stage(settings, model, examples, start), warm_start=start)
+    run.fit(denoiser_stage(settings, model, examples))
 
 
 def autoencoder_stage(settings: Settings, model: FADiff, source: TrainingData) -> Stage:
@@ -91,30 +87,18 @@ def latent_scale(model: FADiff, coder: Params, source: TrainingData) -> float:
 def denoiser_stage(settings: Settings, model: FADiff, examples: Splits) -> Stage:
     """FAHT-Net, on cached latents."""
     model = dataclasses.replace(model, remat=settings.train.denoiser.remat)
-    kind = losses.guided_loss if settings.model.first_guess else losses.denoiser_loss
-    loss = functools.partial(kind, model)
-    data = _crops(settings, examples, without=latents.PIXELS)
+    loss = functools.partial(losses.denoiser_loss, model)
+    data = _crops(settings, examples)
     return Stage("denoiser", settings.train.denoiser, model.init, loss, *data)
 
 
-def calibration_stage(settings: Settings, model: FADiff, examples: Splits, start: Params) -> Stage:
-    """Tunes the first guess, the network and the decoder together, for the sampler in use."""
-    model = dataclasses.replace(model, remat=settings.train.calibration.remat)
-    loss = functools.partial(losses.calibration_loss, model, settings.train, settings.sampler)
-    data = _crops(settings, examples, without=("target", "target_std", "known"))
-    return Stage("calibration", settings.train.calibration, lambda _: start, loss, *data)
-
-
-def _crops(
-    settings: Settings, examples: Splits, without: tuple[str, ...]
-) -> list[grain.MapDataset]:
+def _crops(settings: Settings, examples: Splits) -> list[grain.MapDataset]:
     """Training and validation data. Of a few random crops, one with more rain in its input wins."""
 
     def cut(example: latents.Example, rng: np.random.Generator) -> latents.Example:
-        example = {name: x for name, x in example.items() if name not in without}
         if not settings.data.crop:
             return example
-        side, latest = settings.data.crop // FACTOR, example.get("advected", example["past"])
+        side, latest = settings.data.crop // FACTOR, example["past"]
         corners = rng.integers(latest.shape[1] - side + 1, size=(3, 2))
         windows = [(slice(y, y + side), slice(x, x + side)) for y, x in corners]
         middle = latest[len(latest) // 3, ..., 0].astype("float32")

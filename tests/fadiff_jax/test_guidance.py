@@ -3,11 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from fadiff_jax import guidance
-from fadiff_jax.first_guess import NOISE_FIELDS, noise_fields, stratify
+from fadiff_jax import format1, guidance
+from fadiff_jax.format1 import NOISE_FIELDS, noise_fields
 from precip_common.datasets.synthetic import storm
+from precip_common.diffusion.strata import stratify
 
-guide = jax.jit(guidance.guide, static_argnums=2)
+guide = jax.jit(format1.guide, static_argnums=2)
 FLOW = np.zeros((2, 64, 64), "float32") + np.array([0, 4], "float32")[:, None, None]
 FRAMES = np.sqrt(storm(0, 6, (64, 64), wind=(40 / 3, 0), lifetime=np.inf, cover=0.6).values)
 TRENDS = slice(15, 19)

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import fadiff_jax
-from fadiff_jax import predictor
+from fadiff_jax import latent_ensemble
 from fadiff_jax.predictor import Nowcaster
 from fadiff_jax.summary import summarise
 from precip_common import InputError, open_sample
@@ -128,8 +128,8 @@ def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, monkeypatch):
     rain[..., 900:] = 0
     untiled = model.with_settings({"sampler.tile": 2000})
     whole = values(untiled, rain, members=1)
-    calls, sample = [], predictor._sample
-    monkeypatch.setattr(predictor, "_sample", lambda *args: calls.append(1) or sample(*args))
+    calls, sample = [], latent_ensemble._sample
+    monkeypatch.setattr(latent_ensemble, "_sample", lambda *args: calls.append(1) or sample(*args))
     tiled = values(model, rain, members=1)
     assert len(calls) == 3  # of 4
     assert np.abs(tiled - whole).mean((0, 1, 2)).max() < 0.1 * whole[..., :900].mean()

@@ -8,10 +8,10 @@ import pytest
 
 from fadiff_jax import latents, losses, stages
 from fadiff_jax.data import open_source
-from fadiff_jax.guided import build
+from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
-from precip_common.configs import nowcast, sevir
+from precip_common.configs import sevir
 from precip_common.settings import from_config
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -28,7 +28,7 @@ def setup(config, scaling):
     """Settings, model, the autoencoder's stage, its weights, and examples of the right shapes."""
     config.data.update(size=16, crop=0)
     settings = from_config(Settings, config)
-    model, source = build(settings.model, scaling), open_source(settings, settings.frames)
+    model, source = FADiff(settings.model, scaling), open_source(settings, settings.frames)
     stage = stages.autoencoder_stage(settings, model, source)
     coder = jax.tree.map(lambda a: (a - 0.5) / 4, random_like(jax.eval_shape(stage.init, KEY)))
     shapes = jax.eval_shape(
@@ -52,14 +52,6 @@ def test_the_autoencoder_on_many_devices(paper, check_stage):
 def test_the_denoiser_on_many_devices(paper, check_stage):
     settings, model, _, _, examples = paper
     check_stage(stages.denoiser_stage(settings, model, examples))
-
-
-def test_calibration_on_many_devices(check_stage):
-    config = nowcast.get_config("tiny")
-    config.sampler.calls = 1
-    settings, model, _, coder, examples = setup(config, Scaling())
-    start = random_like(jax.eval_shape(model.init, KEY)) | {"decoder": coder["decoder"]}
-    check_stage(stages.calibration_stage(settings, model, examples, start))
 
 
 def test_missing_pixels_count_in_no_reconstruction(paper):

@@ -1,4 +1,4 @@
-"""The faults of a radar feed: frames that are missing, and frames that repeat."""
+"""The faults of a radar feed: frames that are missing, repeat, or have dropped to zeros."""
 
 import itertools
 import logging
@@ -6,11 +6,12 @@ import logging
 import numpy as np
 
 from precip_common.errors import InputError
-from precip_common.fields.times import iso
+from precip_common.fields.outages import find_outages
+from precip_common.fields.times import iso, seconds
 
 logger = logging.getLogger(__name__)
 
-FLAGS = ("missing_times", "stale")  # the attributes of an output that name those faults
+FLAGS = ("missing_times", "stale", "suspect")  # the attributes of an output that name those faults
 
 
 def observed(frames: np.ndarray) -> np.ndarray:
@@ -32,6 +33,26 @@ def require_start(frames: np.ndarray, times: np.ndarray, least: int) -> None:
             f"A forecast needs at least {least} recent frames, but got {usable.sum()}{missing}. "
             f"Give more frames up to {iso(times[-1])}."
         )
+
+
+def mask_outages(
+    frames: np.ndarray, times: np.ndarray, spacing: tuple[float, float], wet: float
+) -> dict[str, str]:
+    """Makes suspect zeros NaN, in place, and warns. Refuses if that is all of the latest frame."""
+    column = np.fmax.reduce(frames, axis=1) if frames.ndim == 4 else frames
+    masks = find_outages(column, spacing, float(seconds(np.diff(times)).max(initial=0)), wet)
+    if not masks:
+        return {}
+    if (latest := len(times) - 1) in masks and masks[latest].all():
+        raise InputError(
+            f"The latest frame, {iso(times[-1])}, is all zeros just after wide rain, so it "
+            "is an outage. Wait for the next one, or start from an earlier time."
+        )
+    for index, mask in masks.items():
+        frames[index][..., mask] = np.nan
+    note = ", ".join(f"{mask.mean():.0%} of {iso(times[n])}" for n, mask in masks.items())
+    logger.warning("Rain drops to zeros in %s; treating that as not observed.", note)
+    return {"suspect": f"zeros taken for an outage: {note}"}
 
 
 def flag_faults(

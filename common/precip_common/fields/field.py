@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from precip_common.errors import InputError
-from precip_common.fields.faults import FLAGS, flag_faults, observed, require_start
+from precip_common.fields.faults import FLAGS, flag_faults, mask_outages, observed, require_start
 from precip_common.fields.grid import Grid
 from precip_common.fields.header import Header
 from precip_common.fields.times import duration, iso, seconds, snap, unique_frames
@@ -78,7 +78,8 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
     """Reads the latest `frames` slots of the regular time axis, or all of a shorter series.
 
     Earlier frames that are absent or wholly unobserved are NaN, and `attrs["missing_times"]` names
-    them. Identical wet frames in a row set `attrs["stale"]`.
+    them. Identical wet frames in a row set `attrs["stale"]`. Zeros that look like an outage
+    are NaN too, and set `attrs["suspect"]`.
     """
     header = Header.of(rain, native=quantity == "native")
     if header.members is not None:
@@ -106,8 +107,11 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
 
     values = spread(field.values)
     rho_hv = None if field.rho_hv is None else spread(field.rho_hv)
-    require_start(values, slots, least)
+    require_start(values, slots, 1)
     attrs = field.attrs | flag_faults(values, slots, slots, _DRIZZLE[quantity])
+    if quantity != "native":
+        attrs |= mask_outages(values, slots, field.grid.spacing, _DRIZZLE[quantity])
+    require_start(values, slots, least)
     return dataclasses.replace(
         field, values=values, times=slots, rho_hv=rho_hv, attrs=attrs, reference_time=None
     )
