@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.timing import Call, Case, storm
-from precip_common.fields import output_dataset, rate_to_dbz, recent
+from precip_common.fields import Forecast, Map, rate_to_dbz, recent
 from precip_common.io import open_rain, write_netcdf
 from precip_common.io.gridding import Site, Sweep, beam_position
 
@@ -23,8 +23,8 @@ AZIMUTHS, RANGES = np.arange(360) + 0.5, 250 + 500 * np.arange(520.0)
 
 def _forecast(rain: xr.DataArray) -> xr.Dataset:
     field = recent(rain, 8)
-    values = field.grid.label(field.values, {"time": field.lead_times(8)})
-    return output_dataset({"precip_rate": values}, field, model={})
+    maps = {"precip_rate": Map(field.values, {"time": field.lead_times(8)})}
+    return Forecast(field, field.grid, field.times, ()).dataset(maps, model={})
 
 
 def _labels() -> Call:

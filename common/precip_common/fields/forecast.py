@@ -15,8 +15,14 @@ from precip_common.fields.grid import Grid
 from precip_common.fields.units import RATE
 
 _RAIN = {"units": RATE, "standard_name": "lwe_precipitation_rate", "long_name": "rain rate"}
+_RUNNING = f"time: sum (since {REFERENCE_TIME})"
 _DEFAULT_ATTRS = {
     "precip_rate": _RAIN,
+    "accumulation": {
+        "units": "mm",
+        "standard_name": "lwe_thickness_of_precipitation_amount",
+        "cell_methods": _RUNNING,
+    },
     "u": {"units": "m s-1", "long_name": "echo motion towards growing x"},
     "v": {"units": "m s-1", "long_name": "echo motion towards growing y"},
 }
@@ -66,7 +72,10 @@ class Forecast:
         return values
 
     def dataset(self, maps: Mapping[str, Map], model: Mapping[str, Any]) -> xr.Dataset:
-        """`maps` on this grid, with the notes on the input and the `model`'s attributes."""
+        """`maps` on this grid, with the notes on the input and the `model`'s attributes.
+
+        A map named `accumulation` is a total since the reference time, and gets time bounds.
+        """
         data, coords = {}, {}
         for name, parts in maps.items():
             array, defaults = self.grid.label(*parts), _DEFAULT_ATTRS.get(name, {})
@@ -76,6 +85,17 @@ class Forecast:
             coords.update(array.coords.variables)
         start = np.asarray(self.reference_time, "datetime64[ns]")
         coords[REFERENCE_TIME] = xr.Variable((), start, {"standard_name": REFERENCE_TIME})
+        if any(variable.attrs.get("cell_methods") == _RUNNING for variable in data.values()):
+            time = self.grid.layout.names.get("time", "time")
+            edges = np.stack(np.broadcast_arrays(start, coords[time].values), axis=1)
+            coords["time_bounds"] = xr.Variable((time, "edge"), edges)
+            coords[time].attrs["bounds"] = "time_bounds"
+            for variable in data.values():
+                if time in variable.dims:
+                    variable.attrs.setdefault("cell_methods", "time: point")
+                    variable.attrs["cell_methods"] = variable.attrs["cell_methods"].replace(
+                        "time:", f"{time}:"
+                    )
         attrs = {"Conventions": "CF-1.8", "source": _source(), **model, **self.attrs}
         return xr.Dataset(data, coords, attrs | self.given.attrs)
 

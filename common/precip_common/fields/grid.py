@@ -64,6 +64,7 @@ class Grid:
             units = attrs[role]["units"]
             scale = METRES_PER_DEGREE if _is_degrees(units) else _METRES[units.lower()]
             spacing[role] = abs(_step(values)) * scale
+        mapping = projection.for_axes(mapping, metres_in(attrs["x"]["units"]) or 1.0)
         if _is_degrees(attrs["y"]["units"]):
             if np.abs(centres["y"]).max() > 90.001:
                 raise InputError("Latitudes exceed 90 degrees. Check the units of y and x.")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +14,12 @@ import xarray as xr
 from precip_common.errors import InputError
 
 _CF_KEYS = ("crs_wkt", "spatial_ref", "grid_mapping_name")
-_TEXT_KEYS = ("proj4", "proj4_params", "proj4string", "proj4_string", "projection", "crs")
+_TEXT_KEYS = (
+    *("proj4", "proj4_params", "proj4string", "proj4_string", "proj4text", "proj_params"),
+    *("gdal_projection", "projdef", "projection", "epsg_code", "crs"),
+)
+_FALSE_ORIGIN = ("false_easting", "false_northing")
+_EQUATOR = 4e7  # metres; no false origin is farther
 
 
 def jsonable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
@@ -30,8 +36,15 @@ def is_mapping(variable: xr.Variable) -> bool:
 
 
 def mapping_name(array: xr.DataArray) -> str:
-    """The variable that an array names as its grid mapping; empty if it names none."""
-    return str(array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping") or "")
+    """The variable that an array names as its grid mapping; empty if it names none.
+
+    Of CF's extended form, "osgb: x y wgs84: lat lon", it is the mapping of the array's own axes.
+    """
+    text = str(array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping") or "")
+    pairs = re.findall(r"(\S+?) *:((?: *[^\s:]+(?![^\s]| *:))*)", text)
+    axes = {*array.dims, *(name for name, axis in array.coords.variables.items() if axis.ndim == 1)}
+    own = [name for name, coords in pairs if axes.intersection(coords.split())]
+    return own[0] if own else pairs[0][0] if pairs else text.strip()
 
 
 def find_mapping(array: xr.DataArray) -> tuple[str, dict[str, Any]]:
@@ -39,7 +52,8 @@ def find_mapping(array: xr.DataArray) -> tuple[str, dict[str, Any]]:
     stated = mapping_name(array)
     found = {str(n): v for n, v in array.coords.variables.items() if is_mapping(v)}
     if found:
-        name = stated if stated in found else next(iter(found))
+        projected = [name for name in found if not is_geographic(found[name].attrs)]
+        name = stated if stated in found else next(iter(projected or found))
         attrs = jsonable(found[name].attrs)
         attrs.pop("GeoTransform", None)  # it goes stale when the array is cut or refined
         return name, attrs
@@ -62,7 +76,62 @@ def to_mapping(crs: str | pyproj.CRS) -> dict[str, Any]:
     """CF attributes, with the WKT that holds whatever CF has no name for."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about parameters that only the WKT keeps
-        return jsonable(pyproj.CRS(crs).to_cf())
+        mapping = jsonable(pyproj.CRS(crs).to_cf())
+    # CF requires the origin's latitude, which pyproj leaves out where a parallel implies it.
+    name, parallel = mapping.get("grid_mapping_name"), mapping.get("standard_parallel")
+    if name == "polar_stereographic" and parallel is not None:
+        mapping.setdefault("latitude_of_projection_origin", float(np.copysign(90, parallel)))
+    elif name == "lambert_conformal_conic" and np.size(parallel) == 1:
+        mapping.setdefault("latitude_of_projection_origin", parallel)
+    return mapping
+
+
+def for_file(mapping: Mapping[Any, Any], metres: float) -> dict[str, Any]:
+    """A mapping for axes in units of `metres`, complete for both of its kinds of reader.
+
+    GDAL places a file by the WKT, and CDO by CF's parameters. Both count in the axes' units.
+    """
+    mapping = jsonable(mapping)
+    try:
+        crs = to_crs(for_axes(mapping, metres))
+    except InputError:
+        return mapping  # what PROJ rejects is passed on as it is
+    derived = to_mapping(crs.to_wkt())
+    if mapping.get("grid_mapping_name") in (None, derived.get("grid_mapping_name")):
+        mapping = derived | mapping
+    plain = crs.sub_crs_list[0] if crs.is_compound else crs
+    plain = plain.source_crs or plain if plain.is_bound else plain
+    for parameter in plain.coordinate_operation.params if plain.coordinate_operation else ():
+        for key in _FALSE_ORIGIN:
+            if key in mapping and key[6:] in parameter.name.lower():
+                mapping[key] = parameter.value * parameter.unit_conversion_factor / metres
+    wkt = in_units(crs, metres).to_wkt()
+    if "grid_mapping_name" not in mapping:  # CF has no name for it, but CDO also takes this
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # that a PROJ string says less than WKT
+            mapping["proj_params"] = in_units(crs, metres).to_proj4()
+    return mapping | dict.fromkeys({"crs_wkt"} | mapping.keys() & {"spatial_ref"}, wkt)
+
+
+def for_axes(mapping: dict[str, Any], metres: float) -> dict[str, Any]:
+    """Adds the WKT where CF's false origin, which is in the units of the axes, is not in metres."""
+    origin = {key: mapping[key] for key in _FALSE_ORIGIN if np.any(mapping.get(key))}
+    if metres == 1 or not origin or "crs_wkt" in mapping or "spatial_ref" in mapping:
+        return mapping
+    origin = {key: metres * float(np.ravel(value)[0]) for key, value in origin.items()}
+    if max(map(abs, origin.values())) > _EQUATOR:  # the writer meant metres
+        origin = {}
+    return mapping | {"crs_wkt": to_crs(mapping | origin).to_wkt()}
+
+
+def is_geographic(mapping: Mapping[Any, Any]) -> bool:
+    """Whether a mapping is for axes in degrees."""
+    if "grid_mapping_name" in mapping:
+        return "latitude_longitude" in str(mapping["grid_mapping_name"])
+    try:
+        return to_crs(jsonable(mapping)).is_geographic
+    except InputError:
+        return False
 
 
 def in_metres(text: str) -> str:

@@ -1,4 +1,6 @@
-import types
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pyproj
@@ -8,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from precip_common import InputError
 from precip_common.fields import Forecast, Grid, Map, recent, to_field
-from precip_common.io import open_rain, write_members, write_netcdf
+from precip_common.fields.projection import to_mapping
+from precip_common.files import replacing
+from precip_common.io import netcdf, open_rain, write_members, write_netcdf
 
 
 def output_dataset(maps, field, model):
@@ -83,18 +87,16 @@ def test_a_failed_write_leaves_the_old_file_alone(rain, tmp_path):
     assert path.read_bytes() == old
 
 
-def test_a_full_disk_is_refused_plainly(rain, tmp_path, monkeypatch):
+def test_a_full_disk_is_refused_plainly(make_rain, tmp_path):
     resource = pytest.importorskip("resource")
-    dataset, limits = forecast(rain), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
-    try:
-        with pytest.raises(InputError, match="enough space"):
-            write_netcdf(dataset, tmp_path / "out.nc")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=100))
-    with pytest.raises(InputError, match="next member"):
-        write_members([dataset.isel(member=[k]) for k in range(3)], tmp_path / "out.nc")
+    dataset, limits = forecast(make_rain(shape=(60, 60))), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in 5000, 70_000:  # too little for the coordinates, and for the last member
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(InputError, match="enough space"):
+                write_members([dataset.isel(member=[k]) for k in range(3)], tmp_path / "out.nc")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
 
 
@@ -133,3 +135,62 @@ def test_gdal_finds_each_value_at_its_place(rain, tmp_path, layout):
         y, x = grid.projected()
         assert_allclose(to_ours.transform(*raster.xy(2, 5)), (x[5], y[2]), rtol=1e-7)
     assert Grid.of(open_rain(tmp_path / "out.nc")).matches(grid)
+
+
+@pytest.mark.parametrize("engine", ["h5netcdf", "netcdf4"])
+def test_chunks_at_the_edges_and_other_types_are_stored_exactly(
+    rain, tmp_path, monkeypatch, engine
+):
+    pytest.importorskip({"netcdf4": "netCDF4"}.get(engine, engine))
+    monkeypatch.setattr(netcdf, "_CHUNK", 4)
+    monkeypatch.setattr(netcdf, "_BATCH", 3 * 63)
+    dataset = forecast(rain.sortby("y")).drop_vars("member")
+    first = dataset["precip_rate"][0].drop_attrs(deep=False)
+    dataset = dataset.assign(count=first.fillna(0).astype(">i2"), wet=first > 1, one=first[0] / 3)
+    dataset["peak"] = dataset["precip_rate"].max(["y", "x"]).drop_attrs(deep=False)
+    write_members([dataset.isel(member=[k]) for k in range(3)], tmp_path / "out.nc")
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "out.nc", engine=engine), dataset)
+
+
+def test_a_total_states_its_bounds(rain, tmp_path):
+    field = to_field(rain[:1])
+    time = {"time": rain["time"].values[1:]}
+    totals = Map(np.cumsum(rain.values[1:], 0) / 12, time, {"units": "mm"})
+    maps = {"precip_rate": Map(rain.values[1:], time), "accumulation": totals}
+    write_netcdf(output_dataset(maps, field, {}), tmp_path / "out.nc")
+    stored = xr.load_dataset(tmp_path / "out.nc", engine="h5netcdf")
+    bounds = stored[stored["time"].attrs["bounds"]]
+    assert_array_equal(bounds, [[field.times[0], end] for end in time["time"]])
+    assert stored["accumulation"].attrs["cell_methods"].startswith("time: sum")
+    assert stored["precip_rate"].attrs["cell_methods"] == "time: point"
+
+
+@pytest.mark.parametrize(
+    ("crs", "needed"),
+    [
+        ("+proj=stere +lat_0=-90 +lat_ts=-71", {"latitude_of_projection_origin": -90}),
+        ("+proj=lcc +lat_1=45 +lat_0=45", {"latitude_of_projection_origin": 45}),
+        ("EPSG:27700", {"false_easting": 400, "false_northing": -100}),
+    ],
+)
+def test_grid_mappings_are_complete_and_in_the_axes_units(rain, tmp_path, crs, needed):
+    rain = in_km(rain.assign_coords(crs=((), 0, {"crs_wkt": to_mapping(crs)["crs_wkt"]})))
+    for _ in range(2):  # a second pass must not convert again
+        write_netcdf(rain, tmp_path / "out.nc")
+        rain = xr.load_dataarray(tmp_path / "out.nc", engine="h5netcdf")
+        assert {key: rain["crs"].attrs[key] for key in needed} == pytest.approx(needed)
+
+
+def test_partial_files_go_once_their_process_is_dead(tmp_path, monkeypatch):
+    ended = subprocess.Popen([sys.executable, "-S", "-c", ""])
+    ended.wait()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: ended.pid)
+        killed = replacing(tmp_path / "old.nc")
+        (left := killed.__enter__()).touch()
+    (mine := tmp_path / ".notes.partial.txt").touch()
+    with replacing(tmp_path / "a.nc") as slow:
+        slow.touch()
+        with replacing(tmp_path / "b.nc") as quick:
+            quick.touch()
+        assert slow.exists() and mine.exists() and not left.exists()
