@@ -81,7 +81,7 @@ def to_mapping(crs: str | pyproj.CRS) -> dict[str, Any]:
     name, parallel = mapping.get("grid_mapping_name"), mapping.get("standard_parallel")
     if name == "polar_stereographic" and parallel is not None:
         mapping.setdefault("latitude_of_projection_origin", float(np.copysign(90, parallel)))
-    elif name == "lambert_conformal_conic" and np.size(parallel) == 1:
+    elif name == "lambert_conformal_conic" and isinstance(parallel, int | float):
         mapping.setdefault("latitude_of_projection_origin", parallel)
     return mapping
 
@@ -104,7 +104,7 @@ def for_file(mapping: Mapping[Any, Any], metres: float) -> dict[str, Any]:
     for parameter in plain.coordinate_operation.params if plain.coordinate_operation else ():
         for key in _FALSE_ORIGIN:
             if key in mapping and key[6:] in parameter.name.lower():
-                mapping[key] = parameter.value * parameter.unit_conversion_factor / metres
+                mapping[key] = float(parameter.value) * parameter.unit_conversion_factor / metres
     wkt = in_units(crs, metres).to_wkt()
     if "grid_mapping_name" not in mapping:  # CF has no name for it, but CDO also takes this
         with warnings.catch_warnings():
