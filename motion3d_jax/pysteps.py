@@ -1,10 +1,10 @@
-"""Our motion and extrapolation as callables with pysteps' signatures. pysteps is not imported.
+"""Our motion and extrapolation as callables with pysteps' signatures.
 
 pysteps' velocity is (2, rows, columns) in pixels per step: towards higher columns, then rows.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,22 +13,35 @@ import numpy as np
 import motion3d_jax
 from precip_common import advection
 from precip_common.errors import InputError
+from precip_common.fields.pysteps import guess_metadata, to_rate
 
 _load = functools.cache(motion3d_jax.load)
 _step_back, _warp = jax.jit(advection.step_back), jax.jit(advection.warp)
 
 
-def motion(input_images: np.ndarray, workdir: str | None = None, **_: Any) -> np.ndarray:
+def register() -> None:
+    """Names `motion` and `extrapolate` "motion3d" in pysteps' `get_method` and `extrap_method`."""
+    from pysteps.extrapolation.interface import _extrapolation_methods
+    from pysteps.motion.interface import _methods
+
+    # pysteps has entry points for importers, but none for these.
+    _methods["motion3d"], _extrapolation_methods["motion3d"] = motion, extrapolate
+
+
+def motion(
+    input_images: np.ndarray,
+    workdir: str | None = None,
+    *,
+    metadata: Mapping[str, Any] | None = None,
+    **_: Any,
+) -> np.ndarray:
     """The velocity of two or more frames (time, rows, columns), oldest first.
 
-    Frames with a negative value are taken as decibels of rain, whose lowest value is dry, and
-    others as mm/h. NaN and masked pixels are not observed. Other methods' options are ignored.
+    They are in mm/h, dBR or dBZ, which their values tell apart, or in whatever pysteps' `metadata`
+    says. NaN and masked pixels are not observed. Other methods' options are ignored.
     """
-    images = _finite(input_images)
-    lowest = np.fmin.reduce(images, axis=None, initial=0)
-    if lowest < 0:
-        images = 10 ** (images / 10) * (images > lowest)
-    return _load(workdir).flow(images)[::-1].astype("float64")
+    rain = to_rate(input_images, metadata or guess_metadata(input_images))
+    return _load(workdir).flow(rain)[::-1].astype("float64")
 
 
 def extrapolate(

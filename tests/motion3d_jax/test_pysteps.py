@@ -3,6 +3,7 @@ import pytest
 
 from motion3d_jax import pysteps as ours
 from precip_common import InputError
+from precip_common.fields import rate_to_dbz
 
 
 def decibels(rain):
@@ -16,6 +17,18 @@ def test_motion_is_columns_then_rows_from_decibels_rates_or_masked_arrays(slide)
         velocity = ours.motion(images, verbose=False)
         assert velocity.dtype == float
         np.testing.assert_allclose(np.median(velocity, (1, 2)), (3, 1.5), atol=0.05)
+
+
+def test_motion_is_the_same_in_every_unit(rain, model):
+    rate = rain.where(rain >= 0.1, 0).values
+    expected = model.flow(rate)[::-1]
+    dbz = rate_to_dbz(rate)
+    with np.errstate(divide="ignore"):
+        bare = 10 * np.log10(rate)
+    for images in (rate, decibels(rate), bare, dbz, np.where(rate > 0, dbz, 2.01), dbz.clip(0)):
+        np.testing.assert_allclose(ours.motion(images), expected, atol=1e-3)
+    depth = {"unit": "mm", "accutime": 5, "transform": "sqrt"}
+    np.testing.assert_allclose(ours.motion((rate / 12) ** 0.5, metadata=depth), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -53,14 +66,15 @@ def test_refusals():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_steps_runs_on_our_motion_and_our_extrapolation(slide, monkeypatch):
+def test_steps_runs_on_our_motion_and_our_extrapolation(slide):
     pysteps = pytest.importorskip("pysteps")
-    methods = pysteps.extrapolation.interface._extrapolation_methods
-    monkeypatch.setitem(methods, "ours", ours.extrapolate)
+    ours.register()
+    assert pysteps.extrapolation.get_method("motion3d") is ours.extrapolate
     images = decibels(slide((10, -5), frames=11).values)
     options = {"precip_thr": -10.0, "kmperpixel": 1, "timestep": 5, "seed": 0}
+    velocity = pysteps.motion.get_method("motion3d")(images[:8])
     members = pysteps.nowcasts.get_method("steps")(
-        images[5:8], ours.motion(images[:8]), 3, n_ens_members=2, extrap_method="ours", **options
+        images[5:8], velocity, 3, n_ens_members=2, extrap_method="motion3d", **options
     )
     truth, forecast, latest = images[-1] > 0, members[:, -1].mean(0) > 0, images[7] > 0
     csi = [(guess & truth).sum() / (guess | truth).sum() for guess in (forecast, latest)]
