@@ -3,6 +3,9 @@
 Functions act on the last two axes. NaN is not observed.
 """
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -48,3 +51,31 @@ def gradient(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Central differences along rows and along columns; NaN at the border."""
     x = jnp.pad(x, 1, constant_values=jnp.nan)
     return (x[2:, 1:-1] - x[:-2, 1:-1]) / 2, (x[1:-1, 2:] - x[1:-1, :-2]) / 2
+
+
+def extreme(x: jax.Array, pick: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
+    """`jnp.fmin` or `jnp.fmax` over each 3 x 3 neighbourhood."""
+    x = jnp.pad(x, [(0, 0)] * (x.ndim - 2) + [(1, 1)] * 2, constant_values=jnp.nan)
+    x = pick(pick(x[..., :-2, :], x[..., 1:-1, :]), x[..., 2:, :])
+    return pick(pick(x[..., :-2], x[..., 1:-1]), x[..., 2:])
+
+
+def divergent_part(flow: jax.Array, wavelength: float) -> jax.Array:
+    """The part of a flow (2, h, w) that spreads or gathers, in waves shorter than `wavelength`.
+
+    It is the gradient of a potential that is zero on the grid's edge (Helmholtz), so a uniform flow
+    has none. Of a wave of exactly `wavelength` cells it holds half.
+    """
+    (ky, sin_y, cos_y), (kx, sin_x, cos_x) = (_waves(size) for size in flow.shape[1:])
+    ky, product = ky[:, None], functools.partial(jnp.linalg.multi_dot, precision="highest")
+    gathering = ky * product([cos_y, flow[0], sin_x.T]) + kx * product([sin_y, flow[1], cos_x.T])
+    potential = gathering / (ky**2 + kx**2 + (2 * jnp.pi / wavelength) ** 2)
+    slopes = [cos_y.T, ky * potential, sin_x], [sin_y.T, kx * potential, cos_x]
+    return jnp.stack([product(slope) for slope in slopes])
+
+
+def _waves(size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Wavenumbers, and their orthonormal sines and cosines (wave, cell), but for the constant."""
+    k = jnp.pi * jnp.arange(1, size) / size
+    phase = k[:, None] * (jnp.arange(size) + 0.5)
+    return k, jnp.sin(phase) * (2 / size) ** 0.5, jnp.cos(phase) * (2 / size) ** 0.5

@@ -14,7 +14,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from motion3d_jax.flow import WINDOW, windowed
+from motion3d_jax.windows import WINDOW, windowed
 
 WIDE = 48.0  # pixels
 # The values of q at which half of a deviation is kept: its smooth part, then the rest.
@@ -26,7 +26,7 @@ NEARNESS = 0.05  # how much less a level counts, per level of distance, when an 
 
 @jax.jit
 def couple(flow: jax.Array, energy: jax.Array, misfit: jax.Array) -> jax.Array:
-    """Flows (z, 2, h, w) on cells, given each level's `flow.Evidence` (z, h, w), lowest first."""
+    """Flows (z, 2, h, w) on cells, given each level's `Evidence` (z, h, w), lowest first."""
     chex.assert_shape([energy, misfit], (len(flow), *flow.shape[2:]))
     energy, misfit = energy[:, None], misfit[:, None]
     weight = windowed(energy, WINDOW) + 1e-20

@@ -10,7 +10,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from motion3d_jax.flow import Evidence, to_pixels
+from motion3d_jax.evidence import Evidence
+from motion3d_jax.flow import to_pixels
 from motion3d_jax.proposals import propose
 from motion3d_jax.settings import Model
 from motion3d_jax.unet import UNet, uniform

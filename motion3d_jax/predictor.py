@@ -9,7 +9,8 @@ import numpy as np
 from motion3d_jax import volumes
 from motion3d_jax.cells import CELL, pad_to_multiple
 from motion3d_jax.coupling import couple
-from motion3d_jax.flow import Evidence, first_guess, to_images, to_pixels
+from motion3d_jax.evidence import Evidence
+from motion3d_jax.flow import first_guess, logarithms, to_pixels, without_clutter
 from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
 from motion3d_jax.settings import Model, Settings
 from precip_common.advection import each_lead
@@ -118,14 +119,14 @@ def _on_cells(params: dict, rain: np.ndarray, model: Model | None) -> tuple[jax.
 
     Frames go to the device one by one, and only their smaller images stay there.
     """
-    images, flow, evidence = _guess([_to_images(frame[None]) for frame in rain[::-1]])
+    images = _to_images([_logarithms(frame[None]) for frame in rain[::-1]])
+    flow, evidence = _guess(images)
     return _correct(params, (images, flow, evidence), model) if model else flow, evidence
 
 
 @jax.jit
-def _guess(frames: list[jax.Array]) -> tuple[jax.Array, jax.Array, Evidence]:
-    images = jnp.concatenate(frames)
-    return images, *first_guess(images)
+def _to_images(frames: list[jax.Array]) -> jax.Array:
+    return without_clutter(jnp.concatenate(frames))
 
 
 @functools.partial(jax.jit, static_argnames="model")
@@ -160,4 +161,4 @@ def _carry(latest: np.ndarray, flow: np.ndarray, steps: int) -> np.ndarray:
 
 
 _to_pixels = jax.jit(to_pixels, static_argnames="shape")
-_fill_gaps, _to_images = jax.jit(fill_gaps), jax.jit(to_images)
+_guess, _fill_gaps, _logarithms = jax.jit(first_guess), jax.jit(fill_gaps), jax.jit(logarithms)

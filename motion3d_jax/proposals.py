@@ -7,9 +7,11 @@ grid and vanishes for rain that moves as a rigid whole, so no weights can spoil 
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
 
-from motion3d_jax.cells import CELL, gradient, pool_known
-from motion3d_jax.flow import WINDOW, Evidence, align, solve, windowed
+from motion3d_jax.cells import CELL, gradient, pool_known, refine
+from motion3d_jax.evidence import Evidence
+from motion3d_jax.windows import WINDOW, solve, windowed
 from precip_common.advection import pixel_points, sample_flow
 from precip_common.numerics.filters import coarsen
 
@@ -35,7 +37,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     drifted = jax.vmap(lambda n: sample_flow(flow, points - n / CELL * flow))(jnp.array(DRIFT))
     changes = jnp.concatenate([solved, drifted]) - flow
 
-    local = coarsen(_against_latest(images, align(images, flow)), 2)
+    local = coarsen(_against_latest(images, _align(images, flow)), 2)
     near, far = jax.lax.map(lambda window: _mean(local, window), jnp.array([WINDOW, 2.5 * WINDOW]))
     _, moving_error, still_error, power = (near + far) / 2
     anchored = moving_error / (moving_error + still_error + 1e-4)
@@ -58,6 +60,19 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
         *(sizes * shrink),
     ]
     return changes * shrink[:, None], jnp.stack(features, -1)
+
+
+def _align(images: jax.Array, flow: jax.Array) -> jax.Array:
+    """Every frame moved to the latest time, along straight lines."""
+    factor = images.shape[-1] // flow.shape[-1]
+    velocity = refine(flow, factor) * factor / CELL
+    ages = jnp.arange(len(images), dtype=jnp.float32)
+
+    def move(image: jax.Array, age: jax.Array) -> jax.Array:
+        points = pixel_points(image.shape) - age * velocity
+        return map_coordinates(image, list(points), order=1, cval=jnp.nan)
+
+    return jax.vmap(move)(images, ages)
 
 
 def _against_latest(images: jax.Array, aligned: jax.Array) -> jax.Array:

@@ -132,9 +132,10 @@ def test_a_continental_grid_fits_in_memory(model):
         memory = function.lower(*arguments).compile().memory_analysis()
         return sum(getattr(memory, f"{x}_size_in_bytes") for x in ("argument", "output", "temp"))
 
-    image = jax.eval_shape(predictor._to_images, jax.ShapeDtypeStruct((1, 3500, 7000), "float32"))
+    image = jax.eval_shape(predictor._logarithms, jax.ShapeDtypeStruct((1, 3500, 7000), "float32"))
     field, flow = (jax.ShapeDtypeStruct(s, "float32") for s in [(3500, 7000), (2, 3500, 7000)])
-    assert needs(predictor._guess, [image] * 8) < 1e9
+    assert needs(predictor._to_images, [image] * 8) < 1e9
+    assert needs(predictor._guess, jax.eval_shape(predictor._to_images, [image] * 8)) < 1e9
     assert needs(extrapolate, field, flow, 16, 4) < 4e9
 
 
