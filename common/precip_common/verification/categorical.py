@@ -19,6 +19,8 @@ class Contingency(Family):
 
     `csi_poolP` is the CSI of the maxima of blocks of P x P pixels, which forgives small shifts.
     Blocks start at the first row and column; incomplete ones at the far edges count too.
+
+    `frame_csi` and `frame_hss` are means of each image's own score, with 0 where that is undefined.
     """
 
     thresholds: tuple[float, ...]
@@ -33,24 +35,30 @@ class Contingency(Family):
                 counts[p, :, t] = [
                     np.count_nonzero(events) for events in (forecast & observed, forecast, observed)
                 ]
-        return {"events": counts}
+        with np.errstate(invalid="ignore", divide="ignore"):
+            own = _table_scores(counts[0], frame.pixels)
+        images = np.nan_to_num([own["csi"], own["hss"]])
+        return {"events": counts, "image_scores": images, "images": np.int64(frame.pixels > 0)}
 
     def finish(self, sums: Sums) -> dict[str, Any]:
-        counts = sums["events"].astype(np.float64)  # products of counts outgrow 64-bit integers
-        hits, forecast, observed = counts[0]
-        union = forecast + observed - hits
-        chance = forecast * observed / sums["pixels"]
-        pooled = counts[1:, 0] / (counts[1:, 1] + counts[1:, 2] - counts[1:, 0])
-        return {
-            "csi": hits / union,
-            **{f"csi_pool{size}": csi for size, csi in zip(self.pools, pooled, strict=True)},
-            "ets": (hits - chance) / (union - chance),
-            "hss": 2 * (hits - chance) / (forecast + observed - 2 * chance),
-            "pod": hits / observed,
-            "far": (forecast - hits) / forecast,
-            "precision": hits / forecast,
-            "frequency_bias": forecast / observed,
-        }
+        table, *blocks = (_table_scores(counts, sums["pixels"]) for counts in sums["events"])
+        csi, hss = sums["image_scores"] / sums["images"]
+        pooled = {f"csi_pool{n}": block["csi"] for n, block in zip(self.pools, blocks, strict=True)}
+        return table | pooled | {"frame_csi": csi, "frame_hss": hss}
+
+
+def _table_scores(counts: np.ndarray, pixels: Any) -> dict[str, np.ndarray]:
+    hits, forecast, observed = counts.astype(np.float64)  # products outgrow 64-bit integers
+    union, chance = forecast + observed - hits, forecast * observed / pixels
+    return {
+        "csi": hits / union,
+        "ets": (hits - chance) / (union - chance),
+        "hss": 2 * (hits - chance) / (forecast + observed - 2 * chance),
+        "pod": hits / observed,
+        "far": (forecast - hits) / forecast,
+        "precision": hits / forecast,
+        "frequency_bias": forecast / observed,
+    }
 
 
 def _any_in_block(events: np.ndarray, size: int) -> np.ndarray:

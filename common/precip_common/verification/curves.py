@@ -44,29 +44,38 @@ def by_lead(results: Results, units: str, step: float | None) -> Figure:
 
 
 def calibration(results: Results, units: str, step: float | None) -> Figure:
-    """Rank histograms, spread against error and reliability, of the methods with members."""
+    """Reliability and, for methods with independent members, ranks and spread against error."""
     thresholds = next(iter(results.values()))["thresholds"]
-    figure, (ranks, spread, *reliability) = _grid(2 + len(thresholds))
-    for method, result, colour in _methods(results):
-        if result["members"] == 1:
+    ranked = any("rank_histogram" in result["pooled"] for result in results.values())
+    figure, grid = _grid(2 * ranked + len(thresholds))
+    for index, (axes, threshold) in enumerate(zip(grid[2 * ranked :], thresholds, strict=True)):
+        for method, result, colour in _methods(results):
+            if result["members"] > 1:
+                frequency = result["pooled"]["reliability"][index]
+                chance = np.linspace(0, 1, len(frequency))
+                axes.plot(chance, frequency, ".-", color=colour, label=method)
+        axes.plot([0, 1], [0, 1], **_GUIDE)
+        axes.set_xlabel("forecast probability")
+        _title(axes, f"Observed frequency of {threshold:g} {unit_label(units)}")
+    if ranked:
+        _dispersion(results, step, *grid[:2])
+    return _with_legend(figure)
+
+
+def _dispersion(results: Results, step: float | None, ranks: Axes, spread: Axes) -> None:
+    for _, result, colour in _methods(results):
+        if "rank_histogram" not in result["pooled"]:
             continue
-        pooled, bins = result["pooled"], result["members"] + 1
-        histogram = np.array(pooled["rank_histogram"]) * bins
+        bins = result["members"] + 1
+        histogram = np.array(result["pooled"]["rank_histogram"]) * bins
         ranks.stairs(histogram, np.linspace(0, 1, bins + 1), color=colour, lw=1.5, baseline=None)
         ratio = result["per_lead"]["spread_error_ratio"]
-        spread.plot(_leads(spread, result, step), ratio, ".-", color=colour, label=method)
-        for axes, frequency in zip(reliability, pooled["reliability"], strict=False):
-            axes.plot(np.linspace(0, 1, bins), frequency, ".-", color=colour)
+        spread.plot(_leads(spread, result, step), ratio, ".-", color=colour)
     for axes, title in ((ranks, "Rank histogram (flat is 1)"), (spread, "Spread / error")):
         axes.axhline(1, **_GUIDE)
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         _title(axes, title)
     ranks.set_xlabel("rank of the observation, low to high")
-    for axes, threshold in zip(reliability, thresholds, strict=True):
-        axes.plot([0, 1], [0, 1], **_GUIDE)
-        axes.set_xlabel("forecast probability")
-        _title(axes, f"Observed frequency of {threshold:g} {unit_label(units)}")
-    return _with_legend(figure)
 
 
 def spectra(results: Results) -> Figure:

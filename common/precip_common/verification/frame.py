@@ -17,9 +17,14 @@ class Frame:
     """
 
     def __init__(
-        self, members: np.ndarray, observed: np.ndarray, dry: float, spacing: tuple[float, float]
+        self,
+        members: np.ndarray,
+        observed: np.ndarray,
+        dry: float,
+        spacing: tuple[float, float],
+        best: np.ndarray | None = None,
     ) -> None:
-        self.dry, self.spacing = dry, spacing
+        self.dry, self.spacing, self.best = dry, spacing, best
         self.scored = np.isfinite(observed)
         self.pixels = np.count_nonzero(self.scored)
         self.members = np.array(members, np.float32, order="C")
@@ -42,7 +47,9 @@ class Frame:
 
     @cached_property
     def matched(self) -> np.ndarray:
-        """The probability-matched mean of the scored pixels."""
+        """The field whose events count: the model's own `best`, or the probability-matched mean."""
+        if self.best is not None:
+            return np.where(np.isnan(self.best) | ~self.scored, self.dry, self.best)
         if len(self.members) == 1:
             return self.members[0]
         # Pixels that are dry throughout keep their place in the order, unless something lies below.

@@ -7,23 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields.units import unmasked
 from precip_common.verification.categorical import Contingency, Fractions
 from precip_common.verification.continuous import Ensemble, Errors
 from precip_common.verification.frame import Family, Frame, Sums
+from precip_common.verification.labelled import aligned
 from precip_common.verification.spectra import Spectra
 
 # Curves rather than scores. They are given pooled over the leads only.
 DIAGRAMS = ("rank_histogram", "reliability", "reliability_count", "spectrum", "observed_spectrum")
+# These take the members for independent draws. Paired or stratified ones would flatter them.
+NEED_INDEPENDENCE = ("fair_crps", "spread", "spread_error_ratio", "rank_histogram")
 
 
 class Scores:
     """Keeps 64-bit sums per lead and threshold, so that any split of the cases gives one result.
 
-    Scores of events use the probability-matched mean; errors and SSIM use the mean; CRPS, spectra
-    and LPIPS use the members. With one member these are all the same field.
+    Scores of events use the best estimate, which is by default the probability-matched mean; errors
+    and SSIM use the mean; CRPS, spectra and LPIPS use the members.
 
     Args:
         thresholds: an event is a value at or above one of them.
@@ -52,6 +56,7 @@ class Scores:
         self.thresholds = tuple(map(float, thresholds))
         self.members = 0
         self.cases = 0
+        self.independent = True
         self.sums: list[Sums] = []  # one per lead
         if min((*pools, *fss_scales), default=1) < 1:
             raise InputError(f"Pools {pools} and FSS scales {fss_scales} must be 1 pixel or more.")
@@ -83,31 +88,49 @@ class Scores:
         )
 
     def add(
-        self, forecast: np.ndarray, observed: np.ndarray, spacing: tuple[float, float] = (1, 1)
+        self,
+        forecast: np.ndarray | xr.DataArray,
+        observed: np.ndarray | xr.DataArray,
+        spacing: tuple[float, float] = (1, 1),
+        *,
+        best: np.ndarray | xr.DataArray | None = None,
+        independent: bool = True,
     ) -> None:
         """Scores one case: `forecast` (member, lead, y, x) against `observed` (lead, y, x).
 
         A NaN observation is not scored. A NaN forecast of an observed pixel counts as dry, so all
         methods are scored on the same pixels. Grids and the number of leads may differ between
         cases. `spacing` (dy, dx) matters only to the spectra of grids with oblong pixels.
+
+        Two DataArrays are matched by their coordinates. `best` (lead, y, x) is a model's own best
+        estimate. Members that are not `independent` get none of `NEED_INDEPENDENCE`.
         """
+        if isinstance(forecast, xr.DataArray) and isinstance(observed, xr.DataArray):
+            if isinstance(best, xr.DataArray):
+                best = aligned(forecast, best.transpose(*observed.dims, missing_dims="ignore"))[1]
+            forecast, observed = aligned(forecast, observed)
         forecast, observed = unmasked(forecast), unmasked(observed)
         if observed.ndim != 3 or forecast.shape[1:] != observed.shape or not forecast.size:
             raise InputError(
                 "Scores need a forecast (member, lead, y, x) and an observation (lead, y, x) of "
                 f"equal sizes, not {forecast.shape} and {observed.shape}."
             )
+        if best is not None and best.shape != observed.shape:
+            raise InputError(f"The best estimate is {best.shape}, and not {observed.shape}.")
         self._set_members(len(forecast))
+        self.independent &= independent
+        estimates = [None] * len(observed) if best is None else list(unmasked(best))
 
-        def score(members: np.ndarray, truth: np.ndarray) -> Sums:
-            frame = Frame(members, truth, self._dry, (spacing[0], spacing[1]))
+        def score(members: np.ndarray, truth: np.ndarray, estimate: np.ndarray | None) -> Sums:
+            frame = Frame(members, truth, self._dry, (spacing[0], spacing[1]), estimate)
             sums: Sums = {"pixels": np.int64(frame.pixels)}
             for family in self._active_families():
                 sums |= family.sums(frame)
             return sums
 
         with ThreadPoolExecutor(self._threads) as pool:
-            self._include(list(pool.map(score, forecast.swapaxes(0, 1), observed)), cases=1)
+            leads = list(pool.map(score, forecast.swapaxes(0, 1), observed, estimates))
+        self._include(leads, cases=1)
 
     def merge(self, other: "Scores") -> Self:
         """Adds the cases of `other`, which must have the same settings."""
@@ -117,8 +140,14 @@ class Scores:
             )
         if other.cases:
             self._set_members(other.members)
+            self.independent &= other.independent
             self._include(other.sums, other.cases)
         return self
+
+    @property
+    def total(self) -> Sums:
+        """The sums over all leads."""
+        return functools.reduce(_plus, self.sums)
 
     def result(self) -> dict[str, Any]:
         """Plain numbers and lists. An undefined score, such as a CSI without any event, is NaN.
@@ -129,8 +158,8 @@ class Scores:
         """
         if not self.cases:
             raise InputError("There are no cases to score: the test data holds no usable window.")
-        total = functools.reduce(_plus, self.sums)
-        pooled, leads = self._finish(total), [self._finish(sums) for sums in self.sums]
+        total = self.total
+        pooled, leads = self.finish(total), [self.finish(sums) for sums in self.sums]
         per_lead = {n: np.array([lead[n] for lead in leads]) for n in pooled if n not in DIAGRAMS}
         summaries = {
             "pooled": pooled,
@@ -148,6 +177,18 @@ class Scores:
             for summary, scores in summaries.items()
         }
 
+    def finish(self, sums: Sums) -> dict[str, np.ndarray]:
+        """The scores of any total of sums like these, such as that of resampled cases."""
+        scores: dict[str, Any] = {}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for family in self._active_families():
+                scores |= family.finish(sums)
+        return {
+            name: np.where(np.isfinite(value), value, np.nan)
+            for name, value in scores.items()
+            if self.independent or name not in NEED_INDEPENDENCE
+        }
+
     def _active_families(self) -> list[Family]:
         return [*self._families, Ensemble(self.thresholds)] if self.members > 1 else self._families
 
@@ -163,13 +204,6 @@ class Scores:
         shared = min(len(self.sums), len(leads))
         self.sums = [*map(_plus, self.sums, leads), *self.sums[shared:], *leads[shared:]]
         self.cases += cases
-
-    def _finish(self, sums: Sums) -> dict[str, np.ndarray]:
-        scores: dict[str, Any] = {}
-        with np.errstate(divide="ignore", invalid="ignore"):
-            for family in self._active_families():
-                scores |= family.finish(sums)
-        return {name: np.where(np.isfinite(value), value, np.nan) for name, value in scores.items()}
 
 
 def defined_mean(values: np.ndarray | Sequence[float]) -> np.ndarray:

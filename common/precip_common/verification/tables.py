@@ -16,8 +16,10 @@ _SCORES: dict[str, tuple[str, float | None]] = {
     "csi": ("CSI", 1),
     "csi_pool": ("CSI, pool {}", 1),
     "member_csi": ("Members' CSI", 1),
+    "frame_csi": ("CSI per image", 1),
     "ets": ("ETS", 1),
     "hss": ("HSS", 1),
+    "frame_hss": ("HSS per image", 1),
     "pod": ("POD", 1),
     "far": ("FAR", 0),
     "precision": ("Precision", 1),
@@ -75,13 +77,18 @@ class Table:
 
 def _describe(name: str) -> tuple[str, float | None]:
     stem = re.sub(r"\d+$", "", name)
-    heading, ideal = _SCORES[stem]
-    return heading.format(name.removeprefix(stem)), ideal
+    heading, perfect = _SCORES[stem]
+    return heading.format(name.removeprefix(stem)), perfect
 
 
 def label(name: str) -> str:
     """The heading of a score of `Scores.result()`."""
     return _describe(name)[0]
+
+
+def ideal(name: str) -> float | None:
+    """That score's value for a perfect forecast, if it has one."""
+    return _describe(name)[1]
 
 
 def cell(value: object, best: bool = False) -> Cell:
@@ -105,8 +112,8 @@ def from_records(caption: str, records: Sequence[Mapping[str, Any]]) -> Table:
 
 def _cells(name: str, values: Sequence[float]) -> list[Cell]:
     """One score of several methods. None is marked unless it beats another."""
-    ideal = _describe(name)[1]
-    distance = np.abs(np.array(values) - (math.nan if ideal is None else ideal))
+    perfect = ideal(name)
+    distance = np.abs(np.array(values) - (math.nan if perfect is None else perfect))
     known = distance[~np.isnan(distance)]
     least = known.min() if len(set(known)) > 1 else math.nan
     return [cell(float(value), d == least) for value, d in zip(values, distance, strict=True)]

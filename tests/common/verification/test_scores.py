@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from precip_common import InputError
 from precip_common.verification import Scores
@@ -99,3 +100,63 @@ def test_refusals():
         scores.merge(Scores([2]))
     with pytest.raises(InputError, match="give data_range"):
         Scores([1], image=True)
+
+
+def test_scores_per_image_count_an_empty_image_as_zero(pooled):
+    observed = np.array([[[1, 1, 0, 0]], [[1, 0, 0, 0]], [[0, 0, 0, 0]], [[np.nan] * 4]])
+    forecast = np.array([[[1, 1, 0, 0]], [[1, 1, 0, 0]], [[0, 0, 0, 0]], [[1] * 4]])
+    scores = pooled(forecast[None], observed, [1])
+    assert scores["csi"] == [3 / 4]
+    assert scores["frame_csi"] == scores["frame_hss"] == [pytest.approx((1 + 1 / 2 + 0) / 3)]
+
+
+def test_a_best_estimate_decides_the_events_and_dependent_members_lose_four_scores(showers):
+    observed, *members = showers((3, 1, 24, 28))
+    plain, ours = Scores([1]), Scores([1])
+    plain.add(np.array(members), observed)
+    ours.add(np.array(members), observed, best=observed, independent=False)
+    before, after = plain.result()["pooled"], ours.result()["pooled"]
+    assert before["csi"][0] < 0.5 and after["csi"] == [1] and after["crps"] == before["crps"]
+    lost = {"fair_crps", "spread", "spread_error_ratio", "rank_histogram"}
+    assert before.keys() - after.keys() == lost
+    assert not lost & plain.merge(ours).result()["pooled"].keys()
+
+
+@pytest.fixture
+def labelled(showers):
+    times = np.datetime64("2024-06-01", "ns") + np.timedelta64(5, "m") * np.arange(5)
+    coords = {"time": times, "y": 50.1 - 0.01 * np.arange(12), "x": 0.01 * np.arange(12)}
+    observed = xr.DataArray(showers((5, 12, 12)), coords, attrs={"units": "mm/h"})
+    forecast = observed[2:4, 1:, 1:].expand_dims(member=2).assign_attrs(units="mm h-1")
+    return forecast, observed
+
+
+def test_labelled_arrays_are_matched_by_their_coordinates(labelled, pooled):
+    forecast, observed = labelled
+    turned = observed.isel(y=slice(None, None, -1)).transpose("x", "y", "time")
+    turned = turned.assign_coords(
+        y=turned.y.astype("f4"), time=turned.time + np.timedelta64(9, "s")
+    )
+    for given in (forecast, forecast[0, ::-1], forecast.transpose("x", "time", "member", "y")):
+        scores = Scores([1])
+        scores.add(given, turned, best=forecast[0].T)
+        assert scores.result()["per_lead"]["mae"] == [0, 0]
+        assert scores.result()["pooled"]["csi"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (
+            lambda o: o.assign_coords(time=o.time + np.timedelta64(1, "h")),
+            "time = 2024-06-01 00:10",
+        ),
+        (lambda o: o.assign_coords(x=o.x + 0.005), "has x = 0.01"),
+        (lambda o: o.assign_coords(time=range(5)), "time coordinates"),
+        (lambda o: o.rename(y="lat"), "same names"),
+        (lambda o: o.assign_attrs(units="dBZ"), "observation in dBZ"),
+    ],
+)
+def test_labelled_arrays_that_do_not_match_are_refused(labelled, change, words):
+    with pytest.raises(InputError, match=words):
+        Scores([1]).add(labelled[0], change(labelled[1]))
