@@ -1,7 +1,10 @@
+import contextlib
 import dataclasses
 import importlib
 import os
+import re
 import tempfile
+import types
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -50,11 +53,31 @@ def cli():
 
 
 @pytest.fixture(scope="session")
-def check_stage():
+def pretending():
+    """Within it, programs are traced as for "tpu", "cuda" or "rocm". Lower them; none can run."""
+    import jax
+    from jax._src.cudnn import fused_attention_stablehlo as cudnn
+
+    @contextlib.contextmanager
+    def pretend(platform, capability="8.9"):
+        gpu = types.SimpleNamespace(compute_capability=capability)
+        versions = types.SimpleNamespace(cudnn_get_version=lambda: 91200)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(jax, "default_backend", lambda: "tpu" if platform == "tpu" else "gpu")
+            patch.setattr(jax, "local_devices", lambda: [gpu])
+            patch.setattr(cudnn, "cuda_versions", versions if platform == "cuda" else None)
+            yield
+
+    return pretend
+
+
+@pytest.fixture(scope="session")
+def check_stage(pretending):
     """Checks a stage on many devices, with a batch of 3 that four devices must pad.
 
     Four devices give one device's loss and gradient, their compiled step gathers nothing, and the
-    step lowers for TPUs and for CUDA in bfloat16, without cuDNN on the TPU.
+    step lowers for TPUs and for CUDA in bfloat16, without cuDNN on the TPU. Returns CUDA's
+    program.
     """
     import jax
     import numpy as np
@@ -81,15 +104,13 @@ def check_stage():
             results.append(jax.tree.map(float, compiled(state, batch)[1]))
         assert results[0]["gradient_norm"] > 0
         assert results[1] == pytest.approx(results[0], rel=1e-3, abs=1e-6)
+        programs = {}
         for platform in ("tpu", "cuda"):
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(jax, "default_backend", lambda: "tpu")  # the forms without cuDNN
-                train = Steps(stage, make_mesh(4)).train
-                exported = jax.export.export(train, platforms=[platform])(
-                    steps.abstract_state, batch
-                )
-            assert exported.platforms == (platform,)
-            assert "cudnn" not in exported.mlir_module()
+            with pretending(platform):
+                traced = Steps(stage, make_mesh(4)).train.trace(steps.abstract_state, batch)
+                programs[platform] = traced.lower(lowering_platforms=(platform,))
+        assert not re.search("cudnn|CustomSPMDPartitioning", programs["tpu"].as_text())
+        return programs["cuda"].as_text()
 
     return check
 

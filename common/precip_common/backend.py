@@ -1,24 +1,36 @@
 """The precision that networks run in, and running jobs on this host's devices."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Params = Any  # a tree of arrays
+AMD_WITHOUT_BFLOAT16 = ("gfx8", "gfx900", "gfx906", "gfx10")
+RESIDENT_MODELS = 8  # the latest ones' weights stay on the devices
+JOBS_PER_DEVICE = 8  # in one batch; the paper's decoder then takes 48 frames at once
 
 
 def compute_dtype() -> Any:
-    """bfloat16 where the hardware has it (TPUs, and GPUs from Ampere on), otherwise float32."""
+    """bfloat16 where the hardware has it (TPUs, Ampere, MI100 and later), otherwise float32."""
     backend = jax.default_backend()
-    modern = backend == "gpu" and float(jax.local_devices()[0].compute_capability) >= 8
-    return jnp.bfloat16 if modern or backend == "tpu" else jnp.float32
+    modern = backend == "tpu"
+    if backend == "gpu":
+        kind = str(jax.local_devices()[0].compute_capability)  # "8.6", or "gfx90a" under ROCm
+        amd = kind.startswith("gfx")
+        modern = not kind.startswith(AMD_WITHOUT_BFLOAT16) if amd else float(kind) >= 8
+    return jnp.bfloat16 if modern else jnp.float32
 
 
 def prediction_devices() -> list[Any]:
+    """Those that forecasts run on."""
     return jax.local_devices()
 
 
@@ -33,9 +45,49 @@ def on_devices(function: Callable[..., Any], shared: Any, jobs: Iterable[Any]) -
     running: collections.deque[Any] = collections.deque()
     for job, device in zip(jobs, itertools.cycle(devices)):
         if device not in copies:
-            copies[device] = jax.device_put(shared, device)
+            copies[device] = _uploaded(shared, device)
         running.append(function(copies[device], jax.device_put(job, device)))
         if len(running) > len(devices):
             yield jax.device_get(running.popleft())
     while running:
         yield jax.device_get(running.popleft())
+
+
+def in_batches(function: Callable[..., Any], shared: Any, jobs: Iterable[Any]) -> Iterator[Any]:
+    """`on_devices` for many small jobs: `function` maps over a batch, which the devices share.
+
+    Jobs in a row with equal shapes join a batch. A result may differ in its last digits from that
+    of the same job alone.
+    """
+    mesh = Mesh(np.array(prediction_devices()), ("job",))
+    shared = _uploaded(shared, NamedSharding(mesh, PartitionSpec()))
+    for _, alike in itertools.groupby(jobs, lambda job: jax.tree.map(np.shape, job)):
+        while batch := list(itertools.islice(alike, JOBS_PER_DEVICE * mesh.size)):
+            padded = batch + batch[-1:] * (-len(batch) % mesh.size)
+            stacked = jax.tree.map(lambda *rows: np.stack(rows), *padded)
+            stacked = jax.device_put(stacked, NamedSharding(mesh, PartitionSpec("job")))
+            yield from np.asarray(function(shared, stacked))[: len(batch)]
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    """Equal for the very same arrays. It holds them, so that their ids cannot be used again."""
+
+    ids: tuple[int, ...]
+    arrays: list[np.ndarray] = field(compare=False)
+
+
+@functools.lru_cache(RESIDENT_MODELS)
+def _copies(arrays: _Arrays) -> dict[Any, list[jax.Array]]:
+    return {}
+
+
+def _uploaded(tree: Any, where: Any) -> Any:
+    """`jax.device_put`, but only once for arrays that cannot change, as loaded weights cannot."""
+    arrays, structure = jax.tree.flatten(tree)
+    if not arrays or not all(isinstance(x, np.ndarray) and not x.flags.writeable for x in arrays):
+        return jax.device_put(tree, where)
+    copies = _copies(_Arrays(tuple(map(id, arrays)), arrays))
+    if where not in copies:
+        copies[where] = jax.device_put(arrays, where)
+    return jax.tree.unflatten(structure, copies[where])

@@ -92,6 +92,7 @@ class SystemSettings:
     name: str = ""
     seed: int = 0
     init_from: str = ""  # "shipped", a run or an export
+    init_stages: tuple[str, ...] = ()  # take only these from there; the others may then differ
     data: DataSettings = field(default_factory=DataSettings)
     model: Any = None  # all that shapes the weights
     train: Any = None  # with a `TrainSettings` under each stage's name
@@ -126,6 +127,17 @@ def require_count(name: str, value: object, least: int = 1) -> None:
     """Refuses a `value` that is no whole number of at least `least`."""
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def flattened(settings: Any) -> dict[str, Any]:
+    """Every value of a dataclass of settings, under names such as "sampler.calls"."""
+    flat: dict[str, Any] = {}
+    for name, value in vars(settings).items():
+        if dataclasses.is_dataclass(value):
+            flat |= {f"{name}.{key}": inner for key, inner in flattened(value).items()}
+        else:
+            flat[name] = value
+    return flat
 
 
 def to_config(settings: Any) -> ConfigDict:

@@ -3,7 +3,10 @@
 import dataclasses
 import hashlib
 import json
+import logging
+import re
 import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -19,11 +22,12 @@ from precip_common.backend import Params
 from precip_common.errors import InputError
 from precip_common.fields.description import Description
 from precip_common.files import replacing
-from precip_common.settings import S, SystemSettings, changed, from_config
+from precip_common.settings import S, SystemSettings, changed, flattened, from_config
 
 FORMAT_VERSION = 1
 SHIPPED = "shipped"
 RECORD = "run.json"
+SEAL = "checksums.json"  # in a checkpoint
 
 
 @dataclass
@@ -34,8 +38,40 @@ class ModelCard(Generic[S]):
     trained_on: Description = field(default_factory=Description)
     constants: dict[str, Any] = field(default_factory=dict)  # the normalisation, as measured
     parameters: dict[str, int] = field(default_factory=dict)  # how many each stage keeps
-    stages: dict[str, dict[str, float]] = field(default_factory=dict)  # how each stage went
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each stage went
     devices: int = 1
+    changes: list[dict[str, Any]] = field(default_factory=list)  # of settings, on resuming
+
+    @property
+    def unfinished(self) -> str:
+        """How far training came, if it was stopped or is still going on. Otherwise empty."""
+        for name, stage in self.stages.items():
+            step, patient = (
+                stage.get("step"),
+                flattened(self.settings).get(f"train.{name}.patience"),
+            )
+            ended = step is not None and (step >= stage["steps"] or patient)  # in format 1
+            if not stage.get("finished", ended):
+                reached = "stopped short" if step is None else f"has reached step {step}"
+                return f"Training is unfinished: the {name} stage {reached} of {stage['steps']}."
+        return ""
+
+    @property
+    def fine_tuning(self) -> dict[str, str]:
+        """What training did for each stage that started from trained weights."""
+        found = {}
+        for name, stage in self.stages.items():
+            if not stage.get("step") or (before := stage.get("first_validation")) is None:
+                continue
+            found[name] = (
+                f"The {name} stage's validation loss went from {before:.4g} to "
+                f"{stage['best_validation']:.4g}, at step {stage['best_step']}."
+                if stage["best_step"]
+                else f"Fine-tuning did not help the {name} stage: in {stage['step']} steps its "
+                f"validation loss never fell below {before:.4g}. It keeps the weights that it "
+                f"started from; try a lower train.{name}.learning_rate, or more data."
+            )
+        return found
 
     def record(self) -> dict[str, Any]:
         """The card in JSON's types."""
@@ -62,8 +98,13 @@ class ModelCard(Generic[S]):
         def part(of: Any) -> dict[str, Any]:
             return {f.name: record[f.name] for f in dataclasses.fields(of) if f.name in record}
 
-        described = from_config(Description, part(Description))
-        return cls(from_config(kind, record["config"]), described, **part(cls))
+        try:
+            described = from_config(Description, part(Description))
+            return cls(from_config(kind, record["config"]), described, **part(cls))
+        except KeyError as error:
+            raise InputError(
+                f"{path} has the setting {error}, which this release lacks. Upgrade the package."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -89,7 +130,7 @@ class Weights(Generic[S]):
             "model": f"{self.card.settings.system} {self.card.settings.name}",
             "model_weights": Path(self.source).name,
             "model_checksum": digest.hexdigest()[:16],
-        }
+        } | ({"model_unfinished": self.card.unfinished} if self.card.unfinished else {})
 
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         """The same parameters under changed settings, which must leave `model` alone."""
@@ -109,12 +150,36 @@ class Weights(Generic[S]):
 
 
 def load_weights(kind: type[S], source: str | Path | None = None) -> Weights[S]:
-    """The weights shipped with the system whose settings are `kind`, or a run's, or an export's."""
+    """The weights shipped with the system whose settings are `kind`, or a run's, or an export's.
+
+    The arrays are read-only, so that a copy on a device stays true. An unfinished run warns.
+    """
     if source is None or str(source) == SHIPPED:
-        return _read_export(Path(str(resources.files(kind.system) / "weights.npz")), kind, SHIPPED)
-    path = Path(source)
-    if path.is_file():
-        return _read_export(path, kind, str(path))
+        weights = _read_export(
+            Path(str(resources.files(kind.system) / "weights.npz")), kind, SHIPPED
+        )
+    elif (path := local_path(source)).is_file():
+        weights = _read_export(path, kind, str(path))
+    else:
+        weights = _read_run(path, kind)
+    for array in jax.tree.leaves(weights.params):
+        array.setflags(write=False)
+    if weights.card.unfinished:
+        logging.getLogger(__name__).warning("%s: %s", weights.source, weights.card.unfinished)
+    return weights
+
+
+def local_path(name: str | Path) -> Path:
+    """Refuses an address such as gs://bucket/run, which `Path` would take for a folder "gs:"."""
+    if scheme := re.match(r"([a-z][a-z0-9+]+):[/\\]", str(name)):
+        raise InputError(
+            f"{scheme[1]}:// addresses are not supported, only folders. Mount the bucket on every "
+            "host (with gcsfuse, for Google Cloud Storage), and name a folder in it."
+        )
+    return Path(name)
+
+
+def _read_run(path: Path, kind: type[S]) -> Weights[S]:
     if not (path / RECORD).exists():
         raise InputError(f"{path} holds no trained run. Train there first, or name an export.")
     card, params = ModelCard.parse(kind, (path / RECORD).read_bytes(), path), {}
@@ -128,19 +193,51 @@ def load_weights(kind: type[S], source: str | Path | None = None) -> Weights[S]:
     return Weights(params, card, str(path))
 
 
+def best_step(folder: Path) -> int | None:
+    """The step of a stage's best weights, if it has any."""
+    names = [path.name for path in (folder / "best").glob("*")]
+    return max((int(name) for name in names if name.isdigit()), default=None)
+
+
 def read_best(folder: Path) -> Params | None:
     """A stage's best weights as NumPy, whatever devices wrote them. Changes nothing on disk."""
     import orbax.checkpoint as ocp  # slow to import, and an export does not need it
 
-    steps = [path for path in (folder / "best").glob("*") if path.name.isdigit()]
-    if not steps:
+    if (step := best_step(folder)) is None:
         return None
-    path = max(steps, key=lambda path: int(path.name)).resolve() / "default"
-    reader = ocp.PyTreeCheckpointHandler()
-    as_numpy = jax.tree.map(
-        lambda _: ocp.RestoreArgs(restore_type=np.ndarray), reader.metadata(path).tree
-    )
-    return reader.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+    checkpoint, reader = folder / "best" / str(step), ocp.PyTreeCheckpointHandler()
+    try:
+        verify(checkpoint)
+        path = checkpoint.resolve() / "default"
+        as_numpy = jax.tree.map(
+            lambda _: ocp.RestoreArgs(restore_type=np.ndarray), reader.metadata(path).tree
+        )
+        return reader.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+    except Exception as error:  # orbax raises a bare Exception, among others
+        raise InputError(
+            f"The checkpoint {checkpoint} is damaged. Copy it again if there is an original; "
+            "otherwise train in another --workdir."
+        ) from error
+
+
+def seal(checkpoint: Path) -> None:
+    """Records the checksums of a checkpoint's files. orbax would read most altered bytes."""
+    with replacing(checkpoint / SEAL) as partial:
+        files = (path for path in checkpoint.glob("*/**/*") if path.is_file())
+        sums = {path.relative_to(checkpoint).as_posix(): _crc(path) for path in files}
+        partial.write_text(json.dumps(sums))
+
+
+def verify(checkpoint: Path) -> None:
+    """Raises unless a checkpoint is as it was sealed. Those of format 1 have no seal."""
+    if (checkpoint / SEAL).exists():
+        for name, crc in json.loads((checkpoint / SEAL).read_bytes()).items():
+            if _crc(checkpoint / name) != crc:
+                raise ValueError(f"{name} is not as it was written")
+
+
+def _crc(path: Path) -> int:
+    return zlib.crc32(path.read_bytes())
 
 
 def _read_export(path: Path, kind: type[S], source: str) -> Weights[S]:
@@ -157,7 +254,7 @@ def _read_export(path: Path, kind: type[S], source: str) -> Weights[S]:
 
 def require_same_model(stored: SystemSettings, wanted: SystemSettings, who: str) -> None:
     """Refuses settings whose `model` section differs from that of the weights `who`."""
-    old, new = (flatten_dict(asdict(side.model), sep=".") for side in (stored, wanted))
+    old, new = flattened(stored.model), flattened(wanted.model)
     found = [f"model.{n} is {old[n]!r} there and {new[n]!r} here" for n in old if old[n] != new[n]]
     if found:
         raise InputError(

@@ -13,6 +13,7 @@ from precip_common.errors import InputError
 from precip_common.settings import from_config
 from precip_common.training import devices
 from precip_common.training.run import Run
+from precip_common.weights import local_path
 
 
 def train(request: Request) -> None:
@@ -23,6 +24,8 @@ def train(request: Request) -> None:
             "--input is for predict, evaluate and inspect. To train on files, give "
             "--config.data.path=DIR."
         )
+    for path in (workdir, config.data.path):
+        local_path(path)
     if request.coordinator:
         devices.join_hosts(request.coordinator, request.processes, request.process)
     devices.use_compilation_cache()
@@ -30,12 +33,18 @@ def train(request: Request) -> None:
         config.data.path = str(Path(config.data.path).expanduser().absolute())
     if config.init_from:  # fine-tuning takes its architecture from the weights
         start = named_weights(request, config.init_from).card.settings
-        config.model = ConfigDict(asdict(start.model))
+        model = asdict(start.model)
+        if config.init_stages:  # or only those stages' own sections
+            config.model.update({name: model[name] for name in config.init_stages if name in model})
+        else:
+            config.model = ConfigDict(model)
     settings = from_config(system.settings, config)
-    system.train(settings, Run(workdir, settings))
+    system.train(settings, run := Run(workdir, settings))
     first_host = jax.process_index() == 0
     if request.coordinator:  # the report is one host's work, so each example counts once
         jax.distributed.shutdown()
     if first_host:
+        run.conclude()
         print(f"Weights: {workdir}")
-        write_evaluation(request, system.load(workdir), workdir)
+        before = {"before fine-tuning": run.start} if run.start and not settings.init_stages else {}
+        write_evaluation(request, system.load(workdir), workdir, before)

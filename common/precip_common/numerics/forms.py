@@ -1,6 +1,7 @@
 """Operations whose fastest form depends on the backend. No other module asks which it is."""
 
 import functools
+import os
 from collections.abc import Callable
 
 import chex
@@ -17,8 +18,8 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     chex.assert_rank([query, key, value], 4)
     depth = query.shape[-1]
     fused = (
-        jax.default_backend() == "gpu"
-        and query.dtype == jnp.bfloat16
+        query.dtype == jnp.bfloat16
+        and uses_cudnn()
         and depth <= 128
         and depth % 8 == 0
         and query.shape[1] % 2 == key.shape[1] % 2 == 0
@@ -29,6 +30,14 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     if key.shape[1] < MANY_TOKENS:
         return jax.vmap(_one_head, out_axes=2)(heads)
     return jnp.moveaxis(jax.lax.map(jax.checkpoint(_one_head), heads), 0, 2)  # keeps no scores
+
+
+def uses_cudnn() -> bool:
+    """On NVIDIA's GPUs from Ampere on, unless `PRECIP_CUDNN=0`. ROCm names its GPUs "gfx..."."""
+    if jax.default_backend() != "gpu" or os.environ.get("PRECIP_CUDNN") == "0":
+        return False
+    major = str(jax.local_devices()[0].compute_capability).partition(".")[0]
+    return major.isdigit() and int(major) >= 8
 
 
 def _one_head(inputs: list[jax.Array]) -> jax.Array:

@@ -1,15 +1,18 @@
 """A stage's orbax checkpoints: the whole latest state, and the best averaged weights."""
 
 import dataclasses
+import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 
-from precip_common.errors import TrainingError
+from precip_common.errors import InputError, TrainingError
 from precip_common.training.stage import Params
+from precip_common.weights import SEAL, seal, verify
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Progress:
     step: int = 0
     best: float = math.inf  # the lowest validation value so far
     stale: int = 0  # validations since then
+    first: float | None = None  # the validation value of a warm start
 
 
 class Checkpoints:
@@ -26,8 +30,12 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()  # orbax needs absolute paths
-        # Two bests: after a kill between the two saves, the newer is ahead of `latest` and goes.
-        self.latest, self.best = self._manager("latest", keep=1), self._manager("best", keep=2)
+        # The one before the latest stands in if that is damaged. After a kill between the two
+        # saves, the newest best is ahead of both, so a third is kept.
+        try:
+            self.latest, self.best = self._manager("latest", keep=2), self._manager("best", keep=3)
+        except (ValueError, KeyError, TypeError) as error:  # it reads each step's metadata
+            raise self._damaged() from error
 
     def _manager(self, name: str, keep: int) -> ocp.CheckpointManager:
         options = ocp.CheckpointManagerOptions(
@@ -37,16 +45,46 @@ class Checkpoints:
 
     def resume(self, abstract_state: Any) -> tuple[Any | None, Progress]:
         """The latest state, laid out as `abstract_state` says, or None for a new run."""
-        step = self.latest.latest_step()
-        for ahead in [s for s in self.best.all_steps() if step is None or s > step]:
-            self.best.delete(ahead)
-        if step is None:
-            return None, Progress()
+        saved = sorted(self.latest.all_steps(), reverse=True)
+        whole = (self._restore(step, abstract_state) for step in saved)
+        state, progress = next(filter(None, whole), (None, Progress()))
+        if saved and state is None:
+            raise self._damaged()
+        if saved and progress.step != saved[0]:
+            logging.getLogger(__name__).warning(
+                "The checkpoint %s is damaged. Training resumes from step %d.",
+                *(self.folder / "latest" / str(saved[0]), progress.step),
+            )
+        for manager in (self.latest, self.best):
+            for ahead in [s for s in manager.all_steps() if state is None or s > progress.step]:
+                manager.delete(ahead)
+        return state, progress
+
+    def _restore(self, step: int, abstract_state: Any) -> tuple[Any, Progress] | None:
         wanted = ocp.args.Composite(
             state=ocp.args.StandardRestore(abstract_state), progress=ocp.args.JsonRestore()
         )
-        restored = self.latest.restore(step, args=wanted)
-        return restored["state"], Progress(**restored["progress"])
+        try:
+            verify(self.folder / "latest" / str(step))
+        except (OSError, ValueError):
+            return None
+        try:
+            restored = self.latest.restore(step, args=wanted)
+            return restored["state"], Progress(**restored["progress"])
+        except Exception as error:  # orbax raises a bare Exception, among others
+            if not (self.folder / "latest" / str(step) / SEAL).exists():
+                return None
+            raise InputError(
+                f"The checkpoint of step {step} in {self.folder} is whole, but does not fit these "
+                f"settings or devices: {str(error).splitlines()[0]} Resume with the settings in "
+                "run.json, or choose a new --workdir."
+            ) from error
+
+    def _damaged(self) -> InputError:
+        return InputError(
+            f"The checkpoints in {self.folder} are damaged. Copy them again if there is an "
+            "original; otherwise train in another --workdir."
+        )
 
     def save(self, state: Any, progress: Progress, best: Params | None) -> None:
         """Writes `state`, and `best` if the weights have improved."""
@@ -56,10 +94,15 @@ class Checkpoints:
         )
         try:
             if best is not None:
-                self.best.save(progress.step, args=ocp.args.PyTreeSave(best), force=True)
-            self.latest.save(progress.step, args=latest, force=True)
+                self._save(self.best, progress.step, ocp.args.PyTreeSave(best))
+            self._save(self.latest, progress.step, latest)
         except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
             raise TrainingError(
                 f"Could not save step {progress.step} in {self.folder}: {error}. Earlier "
                 "checkpoints are intact; free some disk space and run the same command again."
             ) from error
+
+    def _save(self, manager: ocp.CheckpointManager, step: int, content: Any) -> None:
+        manager.save(step, args=content, force=True)
+        if jax.process_index() == 0:
+            seal(Path(manager.directory, str(step)))

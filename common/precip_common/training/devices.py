@@ -1,15 +1,21 @@
 """Where arrays live: the mesh, the sharding policy and the other hosts."""
 
+import os
+import time
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from precip_common.errors import InputError
 from precip_common.files import cache_dir
 
 AXIS = "data"
 SMALLEST_SHARDED = 4096  # gathering a smaller array costs more than keeping copies
+SHARING_DELAY = 30.0  # seconds that a network file system may take to show a new file
 
 
 def make_mesh(count: int | None = None) -> Mesh:
@@ -48,7 +54,10 @@ def use_compilation_cache() -> None:
 
 
 def join_hosts(coordinator: str, processes: int | None, process: int | None) -> None:
-    """Joins a run on several hosts. With `auto`, JAX asks SLURM, MPI or the TPU pod."""
+    """Joins a run on several hosts. With `auto`, JAX asks SLURM, MPI or the TPU pod.
+
+    The first host listens at `JAX_COORDINATOR_BIND_ADDRESS`, or else at `coordinator` alone.
+    """
     # The preemption service would swallow SIGTERM; checkpoints already cover a lost host.
     jax.config.update("jax_enable_preemption_service", False)
     if coordinator == "auto":
@@ -59,5 +68,28 @@ def join_hosts(coordinator: str, processes: int | None, process: int | None) -> 
             processes,
             process,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator,
+        )
+
+
+def require_shared(folder: Path) -> None:
+    """Refuses, on every host, a `folder` in which some host does not see the first one's files."""
+    if jax.process_count() == 1:
+        return
+    number = multihost_utils.broadcast_one_to_all(np.random.default_rng().integers(2**31))
+    token = folder / f".shared-{number}"
+    if jax.process_index() == 0:
+        folder.mkdir(parents=True, exist_ok=True)
+        token.touch()
+    multihost_utils.sync_global_devices("token")
+    deadline = time.monotonic() + SHARING_DELAY
+    while not (seen := token.exists()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    blind = np.flatnonzero(~multihost_utils.process_allgather(np.array(seen)))
+    if jax.process_index() == 0:
+        token.unlink()
+    if len(blind):
+        raise InputError(
+            f"Process {blind[0]} does not see the files that process 0 writes in the workdir. Give "
+            "every host the same --workdir on a shared file system, such as NFS or a gcsfuse mount."
         )

@@ -1,9 +1,12 @@
 """The loop that trains every stage. It knows no model."""
 
 import contextlib
+import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -15,18 +18,27 @@ from precip_common.training.log import Log
 from precip_common.training.stage import Params, Terms
 from precip_common.training.step import State, Steps
 
+Summary = dict[str, Any]  # how far a stage has come, for `run.json`
 
-def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[str, float]:
+
+def fit(
+    steps: Steps,
+    folder: Path,
+    warm_start: Params | None = None,
+    record: Callable[[Summary], None] = lambda summary: None,
+) -> Summary:
     """Trains until the last step or an early stop, from the checkpoint in `folder` if there is one.
 
     Data and noise depend only on the seed and the step, so a resumed run equals an unbroken one.
-    Returns how the steps of this call went, or nothing if there were none.
+    If there is anything to do, `record` is called at the start and after each checkpoint.
+    The summary has "seconds" only if this call did any work.
     """
     stage, settings = steps.stage, steps.stage.settings
     checkpoints = Checkpoints(folder)
     state, progress = checkpoints.resume(steps.abstract_state)
     if state is not None and _finished(progress, steps):
-        return {}
+        return _summary(progress, steps)
+    record(_summary(progress, steps) | {"finished": False})
     with contextlib.closing(Log(stage, folder / "logs", progress.step)) as log:
         if state is None:
             state = steps.state(_first_params(steps, warm_start))
@@ -52,12 +64,11 @@ def fit(steps: Steps, folder: Path, warm_start: Params | None = None) -> dict[st
                 log.train(*unread.pop(0))
             if due:
                 progress = _checkpoint(steps, state, progress, step, checkpoints, log)
+                record(_summary(progress, steps) | {"seconds": time.perf_counter() - began})
                 if _finished(progress, steps):
                     break
     ended = time.perf_counter()
-    return {
-        "step": progress.step,
-        "best_validation": progress.best,
+    return _summary(progress, steps) | {
         "seconds": ended - began,
         "input_wait_share": waiting / (ended - running),
     }
@@ -72,6 +83,12 @@ def validate(steps: Steps, params: Params) -> dict[str, float]:
     for index, batch in enumerate(feed):
         totals.update(jax.tree.map(float, steps.validate(params, batch, index)))
     return {name: total / count for name, total in totals.items()}
+
+
+def _summary(progress: Progress, steps: Steps) -> Summary:
+    values = {"best_validation": progress.best, "first_validation": progress.first}
+    known = {name: x for name, x in values.items() if x is not None and math.isfinite(x)}
+    return {"step": progress.step, "finished": _finished(progress, steps)} | known
 
 
 def _finished(progress: Progress, steps: Steps) -> bool:
@@ -95,7 +112,8 @@ def _checkpoint(
     terms = validate(steps, state["average"])
     log.validation(step, terms)
     value = terms[steps.stage.monitor]
-    improved = value < before.best
-    progress = Progress(step, min(value, before.best), 0 if improved else before.stale + 1)
+    improved = value < before.best or steps.stage.keep_latest
+    best, stale = (value, 0) if improved else (before.best, before.stale + 1)
+    progress = Progress(step, best, stale, before.first if step else value)
     store.save(state, progress, steps.stage.keep(state["average"]) if improved else None)
     return progress

@@ -50,6 +50,7 @@ class Stage:
     validation_data: Examples
     monitor: str = "loss"  # the validation term that picks the best weights
     keep: Callable[[Params], Params] = _everything  # the part that prediction needs
+    keep_latest: bool = False  # for a goal that `monitor` does not measure, such as sharpness
 
 
 def learning_rate(settings: TrainSettings) -> optax.Schedule:

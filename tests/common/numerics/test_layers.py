@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, special
 
+from precip_common.backend import compute_dtype
 from precip_common.numerics import forms, layers
 from precip_common.training.devices import AXIS, make_mesh
 
@@ -53,12 +54,27 @@ def test_long_attention_has_the_plain_gradient_and_gathers_no_batch():
     np.testing.assert_allclose(halved.astype("float32"), forms.attention(*inputs), atol=0.02)
 
 
-def test_gpus_ask_cudnn_for_attention_in_bfloat16_only(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *_, implementation: implementation)
-    x = np.ones((1, 16, 2, 64), "float32")
-    np.testing.assert_allclose(forms.attention(x, x, x), x, rtol=1e-6)
-    assert forms.attention(*[x.astype(jax.numpy.bfloat16)] * 3) == "cudnn"
+@pytest.mark.parametrize(
+    ("platform", "capability", "switch", "dtype", "fused"),
+    [
+        ("cuda", "8.9", "1", "bfloat16", True),
+        ("cuda", "12.0", "1", "bfloat16", True),
+        ("cuda", "8.9", "0", "bfloat16", False),
+        ("cuda", "7.5", "1", "float32", False),
+        ("rocm", "gfx90a", "1", "bfloat16", False),
+        ("rocm", "gfx906", "1", "float32", False),
+    ],
+)
+def test_each_gpu_gets_its_precision_and_its_attention(
+    pretending, monkeypatch, platform, capability, switch, dtype, fused
+):
+    monkeypatch.setenv("PRECIP_CUDNN", switch)
+    gradient = jax.jit(jax.grad(lambda x: forms.attention(x, x, x).astype("float32").sum()))
+    with pretending(platform, capability):
+        x = jax.ShapeDtypeStruct((2, 3072, 8, 64), compute_dtype())  # the paper's tokens and heads
+        program = gradient.trace(x).lower(lowering_platforms=(platform,)).as_text()
+    assert x.dtype == dtype
+    assert ("__cudnn$fmhaSoftmaxBackward" in program) == fused
 
 
 def test_pixel_shuffle_inverts_patches_and_is_row_major():

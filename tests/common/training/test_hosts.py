@@ -44,6 +44,23 @@ def test_two_processes_train_one_is_killed_and_one_process_resumes(tmp_path, coo
 
 
 @pytest.mark.slow
+def test_hosts_that_do_not_share_the_workdir_all_refuse(tmp_path, coordinator):
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
+    words = ([tmp_path / str(index), coordinator, "2", str(index)] for index in range(2))
+    hosts = [
+        subprocess.Popen([sys.executable, WORKER, *own], env=env, stderr=subprocess.PIPE, text=True)
+        for own in words
+    ]
+    try:
+        for host in hosts:
+            assert "Process 1 does not see the files" in host.communicate(timeout=240)[1]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert not list(tmp_path.glob("*/*"))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "config", "stages"),
     [

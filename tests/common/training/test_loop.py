@@ -1,12 +1,14 @@
 import dataclasses
 import errno
+import shutil
+import threading
 
 import jax
 import numpy as np
 import pytest
 
-from precip_common.errors import TrainingError
-from precip_common.training import loop
+from precip_common.errors import InputError, TrainingError
+from precip_common.training import loop, memory
 from precip_common.training.batches import batches
 from precip_common.training.checkpoints import Checkpoints
 from precip_common.training.devices import make_mesh
@@ -102,7 +104,82 @@ def test_early_stopping_keeps_a_warm_start_that_training_spoils(regression, tmp_
     weights, summary = train(stage, tmp_path, warm_start={"w": start})
     assert summary["step"] == 8
     np.testing.assert_array_equal(weights, start)
-    assert train(stage, tmp_path)[1] == {}
+    assert "seconds" not in train(stage, tmp_path)[1]
+
+
+def test_a_stage_with_another_goal_keeps_its_latest_weights(regression, tmp_path):
+    stage, start = regression(steps=8, learning_rate=0.5), np.eye(64, dtype="float32")
+    stage = dataclasses.replace(stage, keep_latest=True)
+    weights, summary = train(stage, tmp_path, warm_start={"w": start})
+    assert summary["best_validation"] > summary["first_validation"]
+    assert np.abs(weights - start).max() > 0.1
+
+
+@pytest.fixture(scope="module")
+def halfway(regression, tmp_path_factory):
+    train(regression(steps=8), folder := tmp_path_factory.mktemp("halfway"))
+    return folder
+
+
+def cut_short(checkpoint):
+    for file in checkpoint.glob("*/**/d/*"):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+def flip_a_bit(checkpoint):
+    file = max(checkpoint.glob("*/**/d/*"), key=lambda file: file.stat().st_size)
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+
+
+def cut_without_a_seal(checkpoint):
+    (checkpoint / "checksums.json").unlink()
+    cut_short(checkpoint)
+
+
+def empty_every_file(checkpoint):
+    for file in filter(lambda path: path.is_file(), checkpoint.rglob("*")):
+        file.write_bytes(b"")
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, cut_without_a_seal, empty_every_file])
+def test_a_damaged_checkpoint_falls_back_or_is_named(
+    regression, halfway, unbroken, tmp_path, damage, caplog
+):
+    folder = shutil.copytree(halfway, tmp_path / "one")
+    for kind in ("latest", "best"):
+        damage(folder / kind / "8")
+    with pytest.raises(InputError, match=r"best.8 is damaged"):
+        read_best(folder)
+    both = shutil.copytree(folder, tmp_path / "both")
+    np.testing.assert_array_equal(train(regression(), folder)[0], unbroken)
+    assert "resumes from step 4" in caplog.text
+    damage(both / "latest/4")
+    with pytest.raises(InputError, match="are damaged"):
+        train(regression(), both)
+    assert len(list(both.glob("*/[48]"))) == 4
+
+
+def test_a_step_that_does_not_fit_names_its_cure(regression):
+    plain, lean = (Steps(regression(batch=512, remat=on), make_mesh(1)) for on in (False, True))
+    held, passing = memory.step_bytes(plain)
+    assert held == pytest.approx(4 * (4 * 64 * 64 + 2 * 512 * 64), rel=0.02)
+    memory.require_fit(plain, held + passing)
+    with pytest.raises(InputError, match=r"fit stage needs .* --config\.train\.fit\.remat=True"):
+        memory.require_fit(plain, held + passing - 1)
+    with pytest.raises(InputError, match="accumulate=3"):
+        memory.require_fit(lean, held + passing / 2.5)
+    with pytest.raises(InputError, match="smaller model"):
+        memory.require_fit(lean, held / 2)
+
+
+def test_a_large_machine_reads_many_examples_at_once(regression, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(12), raising=False)
+    stage, together = regression(batch=12), threading.Barrier(12)
+    examples = stage.train_data.map(lambda example: (together.wait(30), example)[1])
+    (batch,) = batches(examples, 0, 12, stage.settings, make_mesh(1))
+    np.testing.assert_array_equal(batch["x"][0], [stage.train_data[n]["x"] for n in range(12)])
 
 
 def test_learning_rate_schedules(regression):
