@@ -2,8 +2,11 @@
 
     python -m fadiff_jax.main --config=configs/sevir.py [--config.data.path=DIR]
 
-Without a path it prepares SEVIR from its public bucket. It needs a GPU or a TPU. The paper reports
-a CSI of 0.6459 at 16 and 0.3536 at 133; we have not reproduced that.
+Without a path it prepares SEVIR from its public bucket. It needs a TPU, or a GPU with 24 GB. The
+paper reports a CSI of 0.6459 at 16 and 0.3536 at 133; we have not reproduced that.
+
+`sevir.py:small` is the same model, losses and sampler at a size for a CPU. docs/fadiff.md has its
+cost and its scores on a radar archive.
 """
 
 from ml_collections import ConfigDict
@@ -15,15 +18,29 @@ from precip_common.settings import check_variant, to_config
 def get_config(variant: str = "") -> ConfigDict:
     config = to_config(Settings())  # the defaults are the paper's
     config.data.update(dataset="sevir", windows=0)
+    config.train.autoencoder.remat = config.train.denoiser.remat = True  # to fit 24 GB
 
-    if check_variant(variant):
+    if check_variant(variant, "small"):
         config.data.update(synthetic=True, size=32, crop=32, windows=64)
         config.model.autoencoder.update(width=4, blocks=0)
         config.model.denoiser.update(width=32, depth=0, heads=2)
         config.train.discriminator_width = 4
         short = {"batch": 4, "learning_rate": 3e-3, "warmup": 10, "validation_examples": 4}
-        config.train.autoencoder.update(short, steps=150)
-        config.train.denoiser.update(short, steps=300)
+        config.train.autoencoder.update(short, steps=150, remat=False)
+        config.train.denoiser.update(short, steps=300, remat=False)
         config.sampler.update(tile=32, overlap=8)
         config.evaluation.update(cases=2, size=32)
+    elif variant == "small":
+        config.data.update(size=64, windows=4000)
+        # At a power of 2, each of GroupNorm's groups would be one channel, and lose its level.
+        config.model.autoencoder.update(width=12, blocks=0)
+        config.model.denoiser.update(width=96, depth=1, heads=3, patch=4, expansion=2)
+        config.train.update(discriminator_width=6, adversarial_start=0.8)
+        brief = {"schedule": "cosine", "warmup": 50, "average": 0.99, "remat": False}
+        config.train.autoencoder.update(brief, steps=1000, batch=4, learning_rate=3e-3)
+        config.train.autoencoder.update(validate_every=200, validation_examples=32)
+        config.train.denoiser.update(brief, steps=5000, batch=8, learning_rate=2e-3)
+        config.train.denoiser.update(validate_every=1000, validation_examples=128)
+        config.sampler.update(tile=64, overlap=16)
+        config.evaluation.update(cases=24, size=64, members=8)
     return config

@@ -10,12 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fadiff_jax.model import FADiff, Given
+from fadiff_jax.model import FADiff, Given, member_key
 from fadiff_jax.settings import FACTOR, Sampler
-from precip_common.backend import Params, on_devices
+from precip_common.backend import Params, in_batches, on_devices
 from precip_common.numerics import tiling
-
-FAINTEST = 0.02  # mm/h; less is below what a radar sees, and is written as dry
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,11 @@ class LatentEnsemble:
         Past the trained length, a member goes on from its own last frames.
         """
         settings, (height, width) = self.model.settings, frames.shape[1:]
-        shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
-        history = np.full((settings.history, *shape), np.nan, "float32")
-        history[-len(frames) :, :height, :width] = frames
+        history = self._padded(frames)
         flow = (
             self.model.flow(jnp.asarray(history))
             if given is None
-            else jnp.asarray(tiling.pad_to(given, shape, 0), "float32")
+            else jnp.asarray(tiling.pad_to(given, history.shape[1:], 0), "float32")
         )
         first = self._run(history, flow, range(members), seed, 0)
         for member, frames in enumerate(first):
@@ -50,6 +46,28 @@ class LatentEnsemble:
                 (more,) = self._run(latest, flow, [member], seed, len(frames))
                 frames = np.concatenate([frames, more])
             yield frames[:steps, :height, :width]
+
+    def fits_a_batch(self, shape: tuple[int, int], steps: int) -> bool:
+        """Whether `batched` serves: the paper's model, on one tile and in one run of its leads."""
+        settings = self.model.settings
+        small = max(shape) <= self.sampler.tile and steps <= settings.leads
+        return small and not settings.first_guess
+
+    def batched(self, cases: Iterable[np.ndarray], members: int, seed: int) -> Iterator[np.ndarray]:
+        """[member, lead, y, x] for each case's past frames, on the grid as padded to patches."""
+        keys = [jax.random.key_data(member_key(seed, k)) for k in range(members)]
+        jobs = ((key, history) for history in map(self._padded, cases) for key in keys)
+        forecast = functools.partial(_forecasts, self.model, self.sampler)
+        results = in_batches(forecast, self.params, jobs)
+        while ensemble := list(itertools.islice(results, members)):
+            yield np.stack(ensemble)
+
+    def _padded(self, frames: np.ndarray) -> np.ndarray:
+        settings, (height, width) = self.model.settings, frames.shape[1:]
+        shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
+        history = np.full((settings.history, *shape), np.nan, "float32")
+        history[-len(frames) :, :height, :width] = frames
+        return history
 
     def _run(
         self, history: np.ndarray, flow: jax.Array, members: Iterable[int], seed: int, lead: int
@@ -110,9 +128,13 @@ def _given(model: FADiff, params: Params, prepared: Given) -> Given:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _sample(model: FADiff, sampler: Sampler, params: Params, job: Any) -> jax.Array:
     """The excess over the dry value, which blends with the zeros of tiles left out."""
-    scaled = model.sample(params, job[0], model.colour(*job), sampler)[0]
-    excess = model.scaling.expand(scaled) - model.scaling.lowest
-    return excess * (excess >= FAINTEST)
+    return model.excess(model.sample(params, job[0], model.colour(*job), sampler)[0])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _forecasts(model: FADiff, sampler: Sampler, params: Params, jobs: Any) -> jax.Array:
+    forecast = functools.partial(model.forecast, params, sampler=sampler)
+    return jax.vmap(forecast)(jax.random.wrap_key_data(jobs[0]), jobs[1])
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -17,6 +17,7 @@ from fadiff_jax.model import FADiff, observed_cells
 from precip_common.backend import Params, on_devices
 from precip_common.datasets.store import mapped
 from precip_common.files import replacing, require_space
+from precip_common.training.batches import reading_threads
 
 SHARD = 64  # windows in a file
 Example = dict[str, np.ndarray]
@@ -51,7 +52,7 @@ def cached(
     files = [current / f"{start}.npy" for start in range(0, len(windows), SHARD)]
     mine = list(enumerate(files))[jax.process_index() :: jax.process_count()]
     if missing := [(number, file) for number, file in mine if not file.exists()]:
-        encode = jax.jit(functools.partial(encode_window, model))
+        encode, threads = jax.jit(functools.partial(encode_window, model)), reading_threads()
         shapes = jax.eval_shape(encode, params, windows[0])
         record = np.dtype([(name, x.dtype, x.shape) for name, x in shapes.items()], align=True)
         size = record.itemsize * min(SHARD * len(missing), len(windows))
@@ -59,7 +60,9 @@ def cached(
         for number, file in tqdm(missing, f"encoding {folder.name}", unit="file", delay=2):
             part = windows[number * SHARD : (number + 1) * SHARD]
             rows = np.zeros(len(part), record)
-            feed = part.to_iter_dataset(grain.ReadOptions(num_threads=4, prefetch_buffer_size=8))
+            feed = part.to_iter_dataset(
+                grain.ReadOptions(threads, prefetch_buffer_size=2 * threads)
+            )
             for row, example in zip(rows, on_devices(encode, params, feed), strict=True):
                 for name, value in example.items():
                     row[name] = value

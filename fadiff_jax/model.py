@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,13 +22,13 @@ from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import CHANNELS, FACTOR, Model, Sampler
 from precip_common.backend import Params, compute_dtype
 from precip_common.diffusion import schedules, solvers
-from precip_common.diffusion.noise import member_noise
 from precip_common.numerics.filters import coarsen
 from precip_common.numerics.layers import apply
 
 Given = dict[str, Any]
 Noises = Callable[[int], Iterable[list[np.ndarray]]]  # a member's number to its noise, by tile
 PROCESS = schedules.LinearVP()
+FAINTEST = 0.02  # mm/h; less is below what a radar sees, and is written as dry
 
 
 class Solver(Protocol):
@@ -52,10 +53,37 @@ class FADiff:
     latent_scale: float = 1.0  # gives the latents unit variance
     remat: bool = False
 
+    @property
+    def network(self) -> nn.Module:
+        """The denoiser, with the arguments of `FahtNet`. A subclass may return its own."""
+        return FahtNet(self.settings.denoiser, compute_dtype(), self.remat)
+
+    def forecast(
+        self, params: Params, key: jax.Array, history: jax.Array, sampler: Sampler
+    ) -> jax.Array:
+        """One member [lead, y, x] after `history` [time, y, x], both in the quantity's units.
+
+        Row 0 is north, NaN is not observed, and the sides divide by `settings.multiple`. On a grid
+        of one tile, `member_key(seed, k)` gives the member k of `predict`.
+        """
+        chex.assert_shape(history, (self.settings.history, None, None))
+        for side in history.shape[1:]:
+            chex.assert_is_divisible(side, self.settings.multiple)
+        prepared = self.prepare(history, self.flow(history))
+        given = self.condition(params, jax.tree.map(lambda x: x[None], prepared))
+        scaled = self.sample(params, given, self._noise(key, history.shape[1:])[None], sampler)
+        values = self.scaling.lowest + self.is_wet(prepared) * self.excess(scaled[0])
+        return jnp.where(jnp.isnan(history[-1]), jnp.nan, values)
+
+    def excess(self, scaled: jax.Array) -> jax.Array:
+        """Scaled frames as the quantity's excess over its dry value."""
+        excess = self.scaling.expand(scaled) - self.scaling.lowest
+        return excess * (excess >= FAINTEST)
+
     def init(self, key: jax.Array) -> Params:
         """The denoising stage's parameters."""
         inputs = self._blank(self.settings.leads), jnp.ones(1), self._blank(self.settings.context)
-        return {"network": self._network.init(jax.random.split(key)[0], *inputs)["params"]}
+        return {"network": self.network.init(jax.random.split(key)[0], *inputs)["params"]}
 
     def encode(self, params: Params, scaled: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The posterior's mean and standard deviation for frames [..., y, x]. NaN counts as dry."""
@@ -101,9 +129,13 @@ class FADiff:
 
     def noises(self, prepared: Given, seed: int, stream: int, by_tile: Callable) -> Noises:
         """Each member's arrays for `colour`. `by_tile` cuts one [lead, y, x, any] into tiles."""
-        cells = [side // FACTOR for side in prepared["past"].shape[1:]]
-        shape = self.settings.leads, *cells, CHANNELS
-        return lambda member: ([x] for x in by_tile(member_noise(seed, member, shape, stream)))
+        pixels = prepared["past"].shape[1:]
+
+        def of(member: int) -> Iterable[list[np.ndarray]]:
+            noise = np.asarray(self._noise(member_key(seed, member, stream), pixels))
+            return ([part] for part in by_tile(noise))
+
+        return of
 
     def colour(self, given: Given, noises: list[jax.Array]) -> jax.Array:
         """The latent noise that a member starts from."""
@@ -115,7 +147,7 @@ class FADiff:
         """One call of FAHT-Net on `noisy` [batch, lead, y, x, 4]: the noise in it (eq. 3)."""
         time = jnp.broadcast_to(PROCESS.time(log_snr), len(noisy))
         inputs = noisy, time, given["past"], given.get("guide"), kept
-        return apply(self._network, params["network"], *inputs)
+        return apply(self.network, params["network"], *inputs)
 
     def denoise(self, params: Params, given: Given, z: jax.Array, log_snr: jax.Array) -> jax.Array:
         """The clean estimate. No loss covers unobserved cells, so they are held as in training."""
@@ -131,13 +163,18 @@ class FADiff:
     def _frames(self, params: Params, given: Given, latents: jax.Array) -> jax.Array:
         return self.decode(params, latents)
 
-    @property
-    def _network(self) -> FahtNet:
-        return FahtNet(self.settings.denoiser, compute_dtype(), self.remat)
+    def _noise(self, key: jax.Array, pixels: tuple[int, ...]) -> jax.Array:
+        cells = (side // FACTOR for side in pixels)
+        return jax.random.normal(key, (self.settings.leads, *cells, CHANNELS))
 
     def _blank(self, frames: int, channels: int = CHANNELS) -> jax.Array:
         side = self.settings.multiple // FACTOR
         return jnp.zeros((1, frames, side, side, channels))
+
+
+def member_key(seed: int, member: int | jax.Array, lead: int = 0) -> jax.Array:
+    """The key of a member's noise, for the run of the network that starts after `lead` leads."""
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed % 2**32), member), lead)
 
 
 def observed_cells(frames: jax.Array) -> jax.Array:

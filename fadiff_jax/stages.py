@@ -23,8 +23,8 @@ SCALE_FRAMES = 1000
 Splits = dict[str, grain.MapDataset]
 
 
-def train(settings: Settings, run: Run) -> None:
-    """Fits the stages in order."""
+def train(settings: Settings, run: Run, kind: type[FADiff] = FADiff) -> None:
+    """Fits the stages in order. `kind` may be a subclass with another denoiser."""
     if settings.model.first_guess or settings.train.calibration.steps:
         raise InputError(
             "Models with a first guess or a calibration stage only predict. Train configs/"
@@ -32,11 +32,13 @@ def train(settings: Settings, run: Run) -> None:
         )
     source = open_source(settings, settings.frames)
     run.describe(source.description)
-    model = FADiff(settings.model, Scaling(source.description.value_range))
-    coder = run.fit(autoencoder_stage(settings, model, source))
+    model = kind(settings.model, Scaling(source.description.value_range))
+    first = autoencoder_stage(settings, model, source)
+    run.check_memory(lambda: denoiser_stage(settings, model, _blanks(model, first, source)))
+    coder = run.fit(first)
     scale = run.constant("latent_scale", lambda: latent_scale(model, coder, source))
     model = dataclasses.replace(model, latent_scale=scale)
-    recipe = settings.seed, dataclasses.replace(settings.data, crop=0), settings.model.motion
+    recipe = settings.seed, dataclasses.replace(settings.data, crop=0), run.content
     examples = {
         split: latents.cached(model, coder, windows, run.workdir / "latents" / split, recipe)
         for split, windows in source.windows.items()
@@ -70,6 +72,7 @@ def autoencoder_stage(settings: Settings, model: FADiff, source: TrainingData) -
         frames["validation"],
         monitor="reconstruction",
         keep=lambda params: {name: params[name] for name in ("encoder", "decoder")},
+        keep_latest=bool(train.adversarial_weight),  # which trades some L2 for sharpness
     )
 
 
@@ -90,6 +93,15 @@ def denoiser_stage(settings: Settings, model: FADiff, examples: Splits) -> Stage
     loss = functools.partial(losses.denoiser_loss, model)
     data = _crops(settings, examples)
     return Stage("denoiser", settings.train.denoiser, model.init, loss, *data)
+
+
+def _blanks(model: FADiff, autoencoder: Stage, source: TrainingData) -> Splits:
+    """Examples with the shapes that the trained autoencoder will give."""
+    coder = jax.eval_shape(autoencoder.init, jax.random.key(0))
+    encode = functools.partial(latents.encode_window, model)
+    shapes = jax.eval_shape(encode, coder, source.windows["train"][0])
+    blank = {name: np.zeros(x.shape, x.dtype) for name, x in shapes.items()}
+    return dict.fromkeys(source.windows, grain.MapDataset.source([blank]))
 
 
 def _crops(settings: Settings, examples: Splits) -> list[grain.MapDataset]:

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
 from precip_common.errors import InputError
 from precip_common.files import require_space
 
 PATIENCE = 15.0  # seconds without an answer
+PASSING = (429, 500, 502, 503, 504)  # S3 answers 503 when it wants a client to slow down
+BACKOFF = 0.5  # four more tries, after 0, 1, 2 and 4 seconds: within `PATIENCE`
 _RAW = {"Accept-Encoding": "identity"}  # sizes and ranges must count the file's own bytes
 
 
@@ -44,7 +47,10 @@ class Remote:
 
     def _append(self, partial: Path, start: int) -> None:
         headers = _RAW | {"Range": f"bytes={start}-", "If-Match": self.version or "*"}
-        with requests.get(self.url, headers=headers, stream=True, timeout=PATIENCE) as response:
+        with (
+            _session() as session,
+            session.get(self.url, headers=headers, stream=True, timeout=PATIENCE) as response,
+        ):
             response.raise_for_status()
             resumed = response.status_code == 206  # else the server sends the file from its start
             bar = tqdm(
@@ -72,7 +78,8 @@ def look_up(url: str) -> Remote:
 
     def ask() -> None:
         try:
-            answers.put(requests.head(url, headers=_RAW, timeout=PATIENCE, allow_redirects=True))
+            with _session() as session:
+                answers.put(session.head(url, headers=_RAW, timeout=PATIENCE, allow_redirects=True))
         except Exception as error:
             answers.put(error)
 
@@ -88,6 +95,23 @@ def look_up(url: str) -> Remote:
         if not int(answer.headers.get("Content-Length", 0)):
             raise requests.ConnectionError("the server states no size")
         return Remote(url, int(answer.headers["Content-Length"]), answer.headers.get("ETag", ""))
+
+
+def _session() -> requests.Session:
+    """It asks again after a `PASSING` status, and leaves other failures to the caller."""
+    retry = Retry(
+        total=4,
+        connect=0,
+        read=False,
+        status_forcelist=PASSING,
+        backoff_factor=BACKOFF,
+        raise_on_status=False,
+        respect_retry_after_header=False,
+    )
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
 
 
 @contextlib.contextmanager

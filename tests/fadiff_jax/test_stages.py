@@ -11,8 +11,11 @@ from fadiff_jax.data import open_source
 from fadiff_jax.model import FADiff
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
+from precip_common import InputError
 from precip_common.configs import sevir
-from precip_common.settings import from_config
+from precip_common.settings import changed, from_config
+from precip_common.training import memory
+from precip_common.training.run import Run
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 
@@ -51,7 +54,43 @@ def test_the_autoencoder_on_many_devices(paper, check_stage):
 
 def test_the_denoiser_on_many_devices(paper, check_stage):
     settings, model, _, _, examples = paper
-    check_stage(stages.denoiser_stage(settings, model, examples))
+    cuda = check_stage(stages.denoiser_stage(settings, model, examples))
+    assert "CustomSPMDPartitioning" in cuda  # cuDNN's attention, before it is cut for the devices
+
+
+def test_an_adversarial_autoencoder_keeps_its_last_weights(paper):
+    settings, model, stage, _, _ = paper
+    plain = changed(settings, {"train.adversarial_weight": 0.0})
+    assert stage.keep_latest
+    assert not stages.autoencoder_stage(plain, model, open_source(plain, 12)).keep_latest
+
+
+def test_a_denoiser_that_does_not_fit_is_refused_before_any_training(paper, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "device_limit", lambda: 18e9)
+    monkeypatch.setattr(memory, "step_bytes", lambda steps: (1e9, 46e9))
+    with pytest.raises(InputError, match=r"47 GB. Add --config.train.denoiser.remat=True"):
+        stages.train(paper[0], Run(tmp_path, paper[0]))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_papers_stages_keep_few_activations(pretending):
+    """JAX takes 18 GB of a 24 GB card. Half must stay free for the state and the block at work."""
+    settings = changed(from_config(Settings, sevir.get_config()), {"data.synthetic": True})
+    settings = changed(settings, {"data.windows": 1})
+    model, source = FADiff(settings.model, Scaling((0, 255))), open_source(settings, 12)
+    first = stages.autoencoder_stage(settings, model, source)
+    second = stages.denoiser_stage(settings, model, stages._blanks(model, first, source))
+    for stage in (first, second):
+        count = stage.settings.batch
+        batch = {name: np.stack([x] * count) for name, x in stage.train_data[0].items()}
+
+        def saved(batch, stage=stage):
+            return jax.vjp(lambda p: stage.loss(p, batch, KEY, 0)["loss"], stage.init(KEY))[1]
+
+        with pretending("cuda"):
+            arrays = jax.tree.leaves(jax.eval_shape(saved, batch | {"weight": np.ones(count)}))
+        assert sum(x.size * x.dtype.itemsize for x in arrays) < 9e9
 
 
 def test_missing_pixels_count_in_no_reconstruction(paper):

@@ -19,6 +19,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         server.awake.wait()
         file = server.root / self.path.lstrip("/")
+        if server.busy and server.busy.pop(0):
+            return self.send_error(503)
         if not file.is_file():
             return self.send_error(404)
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
@@ -42,6 +44,7 @@ def server(sevir):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.asked, server.limits, server.ranges = sevir.root, [], {}, True
         server.url, server.awake = f"http://127.0.0.1:{server.server_port}", threading.Event()
+        server.busy = []
         server.awake.set()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -85,6 +88,17 @@ def test_a_download_starts_again_when_it_cannot_resume(server, tmp_path, change)
         server.ranges = False
     bucket.look_up(f"{server.url}/file").download(target)
     assert target.read_bytes() == source.read_bytes()
+
+
+def test_a_passing_503_is_retried_and_a_lasting_one_is_named(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(bucket, "BACKOFF", 0.001)
+    (server.root / "file").write_bytes(b"rain")
+    server.busy = [True, True, False, True, True, True]  # two for its size, three for its content
+    bucket.look_up(f"{server.url}/file").download(tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == b"rain" and not server.busy
+    server.busy = [True] * 6
+    with pytest.raises(InputError, match="HTTP 503"):
+        bucket.look_up(f"{server.url}/file")
 
 
 def test_a_silent_or_empty_bucket_names_both_ways_out(server, monkeypatch):
