@@ -16,13 +16,19 @@ os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
-@pytest.mark.parametrize("damage", ["truncated", "empty", "foreign"])
-def test_a_bad_file_among_good_ones_is_named(forecast, rain, save, damage):
-    files = [save(rain[[index]], f"feed/{index}.nc") for index in range(8)]
-    content = {"truncated": files[5].read_bytes()[:4000], "empty": b"", "foreign": b"<html>404"}
-    files[5].write_bytes(content[damage])
-    with pytest.raises(InputError, match=r"feed/5\.nc"):
-        forecast(files[0].parent)
+def test_a_bad_file_and_an_earlier_forecast_in_a_feed_are_reported(system, forecast, day, save):
+    files = [save(day[[index]], f"feed/{index}.nc") for index in range(8)]
+    files[0].write_bytes(files[0].read_bytes()[:4000])
+    ahead = day[8:].assign_coords(forecast_reference_time=day["time"].values[7])
+    save(ahead, "feed/earlier.nc")
+    result = forecast(files[0].parent)
+    system.assert_right(result, day)
+    assert "0.nc" in result.attrs["skipped_files"] and "earlier.nc" in result.attrs["skipped_files"]
+    with pytest.raises(InputError, match=r"feed/0\.nc"):
+        forecast(files[0])
+    if not system.refines:
+        with pytest.raises(InputError, match="itself a forecast"):
+            forecast(ahead)
 
 
 def test_a_kill_while_writing_leaves_the_old_file(system, rain, save, tmp_path):

@@ -1,5 +1,7 @@
 """The same rain in other units, codes, layouts and times gives the same forecast."""
 
+import re
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -125,8 +127,9 @@ def test_shuffled_repeated_jittered_and_zoned_files(forecast, rain, save, clean,
     np.testing.assert_array_equal(result["time"], clean["time"])
 
     save((rain[[5]] + 1).assign_attrs(rain.attrs), "feed/other.nc")
-    with pytest.raises(InputError, match=r"3\.nc and .*other\.nc .* 2020-01-04T00:25"):
-        forecast(files[0].parent)
+    notes = forecast(files[0].parent).attrs
+    assert re.search(r"3\.nc and .*other\.nc .* 2020-01-04T00:25", notes["skipped_files"])
+    assert notes["missing_times"] == "2020-01-04T00:25:00"
 
 
 @pytest.mark.parametrize("minutes", [6, 10])

@@ -1,13 +1,11 @@
 """What was understood of some radar files, in words and in a picture."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyproj
 import xarray as xr
 from tqdm.auto import tqdm
 
@@ -17,12 +15,16 @@ from precip_common.datasets.splits import split_by_date
 from precip_common.datasets.store import VALUES_AT_ONCE, Block
 from precip_common.errors import InputError
 from precip_common.fields import Grid, north_up
+from precip_common.fields.header import Header
+from precip_common.fields.notes import notes_of
 from precip_common.fields.times import iso, seconds, snap
 from precip_common.fields.units import DBZ, WET, zr_of
-from precip_common.io import list_files, open_rain
+from precip_common.io import list_files
 from precip_common.io.listing import Paths
-from precip_common.io.pieces import list_pieces, noting
-from precip_common.io.stack import describe_grid
+from precip_common.io.opening import read_parts
+from precip_common.io.parts import describe_grid, products
+from precip_common.io.readers.base import Options
+from precip_common.io.stack import stack
 from precip_common.settings import DataSettings, from_config
 from precip_common.verification import figures
 from precip_common.verification.figures import PANELS
@@ -58,11 +60,11 @@ def inspect(source: Paths, data: DataSettings, picture: Path, *, frames: int = 2
 
     Draws the first product in `picture`. `frames` is the length of a training window.
     """
-    products, refused = _products(list_files(source), data.reading)
+    found, refused = _products(list_files(source), data.reading)
     surveys = []
-    for files, rain in products:
+    for files, rain in found:
         try:
-            surveys.append(_survey(files, rain, len(products)))
+            surveys.append(_survey(files, rain, len(found)))
         except InputError as error:
             refused.append(str(error))
     if not surveys:
@@ -78,26 +80,16 @@ def inspect(source: Paths, data: DataSettings, picture: Path, *, frames: int = 2
 def _products(
     files: list[Path], options: dict[str, Any]
 ) -> tuple[list[tuple[list[Path], xr.DataArray]], list[str]]:
-    """The files as one series or, failing that, as one for each grid; and what was refused."""
-    try:
-        return [(files, open_rain(files, **options))], []
-    except InputError:
-        if len(files) == 1:
-            raise
-    groups: dict[object, list[Path]] = defaultdict(list)
-    products, unreadable = [], dict[Path, str]()
-    for piece in tqdm(list(list_pieces(files, unreadable, **options)), "opening", delay=2):
-        with noting(unreadable):
-            rain = piece.open()
-            key = Grid.of(rain).key, rain.attrs["format"], rain.attrs["units"], rain.sizes.get("z")
-            groups[key] += piece.files
-    refused = list(unreadable.values())
-    for paths in groups.values():
+    """The files as one series for each product, the longest first; and what was refused."""
+    reading, refused = Options(**options), dict[Path, str]()
+    found, causes = [], []
+    groups = products(read_parts(files, reading, refused), refused)
+    for parts in sorted(groups, key=len, reverse=True):
         try:
-            products.append((paths, open_rain(paths, **options)))
+            found.append(([part.path for part in parts], stack(parts, reading.seconds)))
         except InputError as error:
-            refused.append(str(error))
-    return products, refused
+            causes.append(str(error))
+    return found, [*refused.values(), *causes]
 
 
 def _maps(rain: xr.DataArray, quantity: str = "rain") -> np.ndarray:
@@ -105,10 +97,10 @@ def _maps(rain: xr.DataArray, quantity: str = "rain") -> np.ndarray:
     return north_up(rain.isel(member=0, missing_dims="ignore"), quantity)
 
 
-def _survey(files: list[Path], rain: xr.DataArray, products: int) -> _Survey:
+def _survey(files: list[Path], rain: xr.DataArray, shares: int) -> _Survey:
     total = rain.sizes["time"]
     size = rain.size // total // rain.sizes.get("member", 1)
-    count = min(total, max(min(MAX_FRAMES, MAX_VALUES // size) // products, PANELS))
+    count = min(total, max(min(MAX_FRAMES, MAX_VALUES // size) // shares, PANELS))
     read = np.linspace(0, total - 1, count).round().astype(int)
     batches = np.array_split(read, min(count, count * size // VALUES_AT_ONCE + 1))
     rows, last = [], np.empty(0)
@@ -149,6 +141,10 @@ def _describe(survey: _Survey) -> list[tuple[str, str]]:
         datum = z.attrs.get("long_name", "no datum stated")
         rho_hv = "with" if "rho_hv" in rain.coords else "no"
         rows.append(("levels", f"{z.size}, {span}, {datum}; {rho_hv} rho_hv"))
+    if (header := Header.of(rain)).is_forecast:
+        rows.append(
+            ("forecast", f"from {iso(np.datetime64(header.reference_time))} UTC: not observed")
+        )
     if "member" in rain.dims:
         rows.append(("members", f"{rain.sizes['member']}; the figures below are the first's"))
     coverage = survey.observed / np.prod(grid.shape)
@@ -161,7 +157,7 @@ def _describe(survey: _Survey) -> list[tuple[str, str]]:
     for name, flagged in (("all missing", coverage == 0), ("frozen", survey.frozen)):
         if flagged.any():
             rows.append((name, _listed([iso(time) for time in times[survey.read[flagged]]])))
-    return rows
+    return rows + [(name.split("_")[0], text) for name, text in notes_of(rain.variable).items()]
 
 
 def _describe_times(times: np.ndarray) -> list[tuple[str, str]]:
@@ -179,16 +175,15 @@ def _describe_times(times: np.ndarray) -> list[tuple[str, str]]:
 
 def _describe_place(grid: Grid) -> str:
     if grid.crs is None:
-        return "none"
-    crs = grid.crs.source_crs if grid.crs.is_bound else grid.crs
-    assert crs is not None
-    name = crs.coordinate_operation.method_name if crs.coordinate_operation else crs.name
-    if crs.geodetic_crs is None:
-        return name
-    y, x = grid.projected()
-    to_degrees = pyproj.Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True)
-    longitude, latitude = to_degrees.transform(x.mean(), y.mean())
-    return f"{name}, centred on latitude {latitude:.2f}, longitude {longitude:.2f}"
+        name = "none, but each cell has its latitude and longitude" if grid.positions else "none"
+    else:
+        crs = grid.crs.source_crs if grid.crs.is_bound else grid.crs
+        assert crs is not None
+        name = crs.coordinate_operation.method_name if crs.coordinate_operation else crs.name
+    middle = grid.middle()
+    return name + (
+        ", centred on latitude {:.2f}, longitude {:.2f}".format(*middle) if middle else ""
+    )
 
 
 def _split(surveys: list[_Survey], data: DataSettings, frames: int) -> list[tuple[str, str]]:

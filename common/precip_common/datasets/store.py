@@ -12,11 +12,13 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields import Field, Grid, to_field
+from precip_common.fields.header import Header
 from precip_common.fields.units import WET
 from precip_common.files import cache_dir, replacing, require_space
 from precip_common.io.pieces import Piece
 from precip_common.io.readers.base import naming
 
+READERS = 2  # raise it when the same file comes to be read otherwise, to renew the cache
 VALUES_AT_ONCE = 2**26
 LARGEST = float(np.finfo("float16").max)
 Prepare = Callable[[xr.DataArray], xr.DataArray]
@@ -58,7 +60,7 @@ def stored_blocks(piece: Piece, prepare: Prepare | None, recipe: object) -> list
     paths = [path.resolve() for path in piece.files]
     parts = [part for path in paths for part in (path.rglob("*") if path.is_dir() else [path])]
     stamps = [(part.stat().st_size, part.stat().st_mtime_ns) for part in sorted(parts)]
-    key = hashlib.sha256(repr((paths, stamps, piece.layout, recipe)).encode())
+    key = hashlib.sha256(repr((READERS, paths, stamps, piece.layout, recipe)).encode())
     index = cache_dir() / "frames" / f"{key.hexdigest()[:32]}.json"
     if not index.exists():
         _decode(piece, index, prepare)
@@ -85,8 +87,8 @@ def _decode(piece: Piece, index: Path, prepare: Prepare | None) -> None:
     ):
         part = rain.isel(time=slice(times[0], times[-1] + 1))
         with naming(piece.files[0]):
-            if part.sizes.get("member", 1) > 1:
-                raise InputError("It is an ensemble forecast, not an observation. Leave it out.")
+            if part.sizes.get("member", 1) > 1 or Header.of(part).is_forecast:
+                raise InputError("It is a forecast, not an observation. Leave it out.")
             part = part.isel(member=0, missing_dims="ignore")
             block = block_of(to_field(prepare(part) if prepare else part), "")
         with replacing(index.with_suffix(f".{number}.npy")) as partial:

@@ -24,7 +24,12 @@ _NAMES = {
     "nx projection_x_coordinate grid_longitude",
 }
 _ROLE_OF = {name: role for role, names in _NAMES.items() for name in names.split()}
-_ROLE_OF |= {"degrees_north": "y", "degrees_east": "x"}
+_ROLE_OF |= {
+    f"{degree}{towards}": role
+    for degree in ("degree", "degrees")
+    for role, ways in (("y", ("_north", "_n", "n")), ("x", ("_east", "_e", "e")))
+    for towards in ways
+}
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,18 @@ def role_of(name: Hashable, variable: xr.Variable | None = None) -> str | None:
     """A coordinate's role by its CF attributes, else by its name."""
     attrs = {} if variable is None else variable.attrs
     is_dimension = variable is not None and variable.dims == (name,)
-    if REFERENCE_TIME in (name, str(attrs.get("standard_name"))) and not is_dimension:
+    if is_reference(name, variable) and not is_dimension:
         return None
     if variable is not None and _holds_dates(variable):
         return "time"
     hints = (attrs.get("axis"), attrs.get("standard_name"), name, attrs.get("units"))
     return next(filter(None, (_ROLE_OF.get(str(hint).lower()) for hint in hints)), None)
+
+
+def is_reference(name: Hashable, variable: xr.Variable | None) -> bool:
+    """Whether a coordinate is a forecast's start, which is not its valid time."""
+    attrs = {} if variable is None else variable.attrs
+    return REFERENCE_TIME in (name, str(attrs.get("standard_name")))
 
 
 def _holds_dates(variable: xr.Variable) -> bool:
@@ -91,7 +102,7 @@ def find_axes(array: xr.DataArray) -> Axes:
     coords: dict[str, Hashable] = {}
     for dim, size in array.sizes.items():
         along = [name for name, variable in variables.items() if variable.dims == (dim,)]
-        along.sort(key=lambda name: name != dim)
+        along.sort(key=lambda name: (is_reference(name, variables[name]), name != dim))
         found = [(role, name) for name in along if (role := role_of(name, variables[name]))]
         role, name = found[0] if found else (role_of(dim), dim if dim in along else None)
         if role is None or role in dims or (role == "z" and size == 1):

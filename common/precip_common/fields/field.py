@@ -11,6 +11,8 @@ from precip_common.errors import InputError
 from precip_common.fields.faults import FLAGS, flag_faults, mask_outages, observed, require_start
 from precip_common.fields.grid import Grid
 from precip_common.fields.header import Header
+from precip_common.fields.limits import check_series
+from precip_common.fields.notes import notes_of
 from precip_common.fields.times import duration, iso, seconds, snap, unique_frames
 from precip_common.fields.units import DRIZZLE, dbz_to_rate, rate_to_dbz, zr_of
 
@@ -82,6 +84,11 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
     are NaN too, and set `attrs["suspect"]`.
     """
     header = Header.of(rain, native=quantity == "native")
+    if header.is_forecast and (header.members is None or len(header.members) == 1):
+        raise InputError(
+            f"The input is itself a forecast, from {iso(np.datetime64(header.reference_time))}. "
+            "Give observations. To start from it all the same, drop its forecast_reference_time."
+        )
     if header.members is not None:
         if len(header.members) > 1:
             raise InputError(
@@ -160,6 +167,9 @@ def _load(
 ) -> Field:
     if quantity not in _DRIZZLE:
         raise InputError(f"quantity is {quantity!r}; choose one of {', '.join(_DRIZZLE)}.")
+    check_series(
+        [len(indices), *(n for role, n in header.sizes.items() if role in ("z", "y", "x"))]
+    )
     kept = unique_frames(times, lambda i: header.read({"time": indices[[i]]}, step))
     keys = {"time": indices[kept]}
     values, attrs = header.read(keys, step), {}
@@ -178,6 +188,6 @@ def _load(
         levels=header.levels,
         members=header.members,
         rho_hv=header.read_rho_hv(keys),
-        attrs=attrs,
+        attrs=attrs | notes_of(header.variable),
         reference_time=header.reference_time,
     )

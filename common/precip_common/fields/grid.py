@@ -15,14 +15,10 @@ from precip_common.errors import InputError
 from precip_common.fields import projection
 from precip_common.fields.axes import Axes, find_axes
 from precip_common.fields.limits import check_map
+from precip_common.fields.positions import Positions
+from precip_common.fields.units import size_of
 
 METRES_PER_DEGREE = 111_195.0  # on the sphere of the Earth's mean radius
-_METRES = {
-    **dict.fromkeys(("m", "meter", "meters", "metre", "metres"), 1.0),
-    **dict.fromkeys(("km", "kilometer", "kilometers", "kilometre", "kilometres"), 1000.0),
-    **dict.fromkeys(("ft", "foot", "feet"), 0.3048),
-    "us_survey_foot": 1200 / 3937,
-}
 _KEPT = ("units", "standard_name", "long_name", "positive", "reference_altitude")
 _TOLERANCE = 0.05  # of a cell; coordinates are often stored rounded
 
@@ -37,6 +33,11 @@ class Layout:
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
     mapping_name: str = "crs"
 
+    @property
+    def flips(self) -> tuple[int, ...]:
+        """The flipped axes of a (y, x) map."""
+        return tuple(axis for axis, role in enumerate("yx") if role in self.flipped)
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -47,6 +48,7 @@ class Grid:
     spacing: tuple[float, float]  # (dy, dx) in metres; for degrees, at the middle latitude
     mapping: dict[str, Any] = field(default_factory=dict)  # CF attributes; empty if unknown
     layout: Layout = field(default_factory=Layout)
+    positions: Positions | None = None  # where they alone place the grid, so that `crs` is None
 
     @classmethod
     def of(cls, array: xr.DataArray, axes: Axes | None = None) -> "Grid":
@@ -62,8 +64,10 @@ class Grid:
                 flipped.append(role)
             centres[role] = values
             units = attrs[role]["units"]
-            scale = METRES_PER_DEGREE if _is_degrees(units) else _METRES[units.lower()]
+            scale = METRES_PER_DEGREE if _is_degrees(units) else metres_in(units) or 1.0
             spacing[role] = abs(_step(values)) * scale
+        if mapping and projection.is_geographic(mapping) != _is_degrees(attrs["y"]["units"]):
+            mapping = {}  # it describes other coordinates than these axes
         mapping = projection.for_axes(mapping, metres_in(attrs["x"]["units"]) or 1.0)
         if _is_degrees(attrs["y"]["units"]):
             if np.abs(centres["y"]).max() > 90.001:
@@ -77,7 +81,11 @@ class Grid:
         names = {role: str(dim) for role, dim in axes.dims.items() if role != "member"}
         order = tuple(names) if "time" in names else ("time", *names)
         layout = Layout(names, order, tuple(flipped), attrs, mapping_name)
-        grid = cls(centres["y"], centres["x"], (spacing["y"], spacing["x"]), mapping, layout)
+        positions = None
+        if not mapping and attrs["y"].get("standard_name") != "latitude":
+            positions = Positions.of(array, [axes.dims[role] for role in "yx"], layout.flips)
+        y, x = centres.values()
+        grid = cls(y, x, (spacing["y"], spacing["x"]), mapping, layout, positions)
         return _on_the_ground(grid) if projection.is_mercator(mapping) else grid
 
     @classmethod
@@ -108,6 +116,17 @@ class Grid:
         scale = metres_in(self.units) or 1.0
         return self.y.astype(np.float64) * scale, self.x.astype(np.float64) * scale
 
+    def middle(self) -> tuple[float, float] | None:
+        """The latitude and longitude of the grid's middle, where its place is known."""
+        if self.positions:
+            rows, columns = (np.array([size - 1]) / 2 for size in self.shape)
+            latitude, longitude = self.positions.at(rows, columns).degrees.ravel()
+            return float(latitude), float(longitude)
+        if self.crs is None or self.crs.geodetic_crs is None:
+            return None
+        y, x = self.projected()
+        return projection.to_degrees(self.crs).transform(x.mean(), y.mean())[::-1]
+
     @functools.cached_property
     def key(self) -> str:
         """A short text that is equal for equal grids, whatever their layout."""
@@ -119,6 +138,8 @@ class Grid:
         """Whether the cells coincide. A grid with no projection is judged by its coordinates."""
         if self.shape != other.shape:
             return False
+        if self.positions and other.positions:
+            return self.positions.matches(other.positions)
         stated = self.mapping and other.mapping and self.mapping != other.mapping
         if stated and self.crs and not self.crs.equals(other.crs, ignore_axis_order=True):
             return False
@@ -137,15 +158,15 @@ class Grid:
 
     def cropped(self, rows: slice, columns: slice) -> "Grid":
         """A window of the north-up cells."""
-        return dataclasses.replace(self, y=self.y[rows], x=self.x[columns])
+        positions = self.positions and self.positions.cropped(rows, columns)
+        return dataclasses.replace(self, y=self.y[rows], x=self.x[columns], positions=positions)
 
     def _rescaled(self, height: int, width: int, ratio: float) -> "Grid":
-        y, x = (
-            float(axis[0]) + _step(axis) * ((np.arange(size) + 0.5) * ratio - 0.5)
-            for axis, size in ((self.y, height), (self.x, width))
-        )
+        rows, columns = ((np.arange(size) + 0.5) * ratio - 0.5 for size in (height, width))
+        y, x = (float(a[0]) + _step(a) * at for a, at in ((self.y, rows), (self.x, columns)))
+        positions = self.positions and self.positions.at(rows, columns)
         spacing = self.spacing[0] * ratio, self.spacing[1] * ratio
-        return dataclasses.replace(self, y=y, x=x, spacing=spacing)
+        return dataclasses.replace(self, y=y, x=x, spacing=spacing, positions=positions)
 
     def standard(self, *, keep_directions: bool = False) -> "Grid":
         """The same grid, labelling as (time, z, y, x) with the mapping `crs`, and north-up."""
@@ -182,6 +203,8 @@ class Grid:
         if self.mapping:
             coords[layout.mapping_name] = xr.Variable((), np.int32(0), self.mapping)
             attrs["grid_mapping"] = layout.mapping_name
+        if self.positions:
+            coords |= self.positions.coords([layout.names.get(r, r) for r in "yx"], layout.flips)
         dims = [layout.names.get(role, role) for role in order]
         values = values.transpose([roles.index(role) for role in order])
         return xr.DataArray(values, coords, dims, attrs=attrs)
@@ -190,8 +213,9 @@ class Grid:
         return _DEFAULT_ATTRS.get(role, {}) | self.layout.attrs.get(role, {})
 
     def to_json(self) -> dict[str, Any]:
-        """The grid in JSON's types, for `from_json`."""
-        return dataclasses.asdict(self) | {"y": self.y.tolist(), "x": self.x.tolist()}
+        """The grid in JSON's types, for `from_json`, without its `positions`."""
+        bare = dataclasses.replace(self, positions=None)
+        return dataclasses.asdict(bare) | {"y": self.y.tolist(), "x": self.x.tolist()}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Grid":
@@ -211,15 +235,15 @@ _DEFAULT_ATTRS: dict[str, dict[str, Any]] = {
 
 def metres_in(units: object) -> float | None:
     """The length of a unit; None if it is not one of length."""
-    return _METRES.get(str(units).lower())
+    return size_of(str(units), "m")
 
 
 def level_scale(attrs: Mapping[Any, Any]) -> float:
     """Metres in one unit of a height coordinate."""
     units = str(attrs.get("units") or "m")
-    if units.lower() not in _METRES:
+    if not (scale := metres_in(units)):
         raise InputError(f"The levels are in {units!r}. Give them as heights in m or km.")
-    return _METRES[units.lower()]
+    return scale
 
 
 def _on_the_ground(grid: Grid) -> Grid:
@@ -258,20 +282,22 @@ def _horizontal(
     units = str(attrs.get("units") or "").strip()
     if not units:
         crs = projection.to_crs(mapping) if mapping else None
-        if "lat" in hint or "lon" in hint or (crs and crs.is_geographic):
+        angles = crs and crs.is_geographic and np.abs(values).max() <= 360
+        if "lat" in hint or "lon" in hint or angles:
             units = "degrees"
-        elif crs and crs.axis_info and crs.axis_info[0].unit_name != "metre":
+        elif crs and crs.is_projected and crs.axis_info and crs.axis_info[0].unit_name != "metre":
             units = crs.axis_info[0].unit_name.replace(" ", "_")
         elif abs(_step(values)) >= 20:  # no radar grid has cells of 20 km or 20 degrees
             units = "m"
     if _is_degrees(units):
         rotated = "rotated" in mapping.get("grid_mapping_name", "") or hint[:2] in ("rl", "gr")
         angle, towards = ("latitude", "north") if role == "y" else ("longitude", "east")
+        rotated |= "ob_tran" in mapping.get("crs_wkt", "")
         units = "degrees" if rotated else f"degrees_{towards}"
         attrs["standard_name"] = f"grid_{angle}" if rotated else angle
         if np.abs(np.diff(values)).max() > 180:
             values = np.unwrap(values, period=360)
-    elif units.lower() not in _METRES:
+    elif not metres_in(units):
         found = f"the unknown units {units!r}" if units else "no units"
         raise InputError(f"The coordinate {name!r} has {found}. {cure}")
     step = _step(values)

@@ -1,5 +1,6 @@
 """One labelled array, understood but not yet read: its axes, grid, times and units."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,17 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields.axes import REFERENCE_TIME, Axes, find_axes
+from precip_common.fields.codes import apply_codes, mrms_codes, unpacked
 from precip_common.fields.grid import Grid, level_scale
 from precip_common.fields.limits import check_load
-from precip_common.fields.times import to_utc
+from precip_common.fields.positions import located
+from precip_common.fields.times import SLACK, to_utc
 from precip_common.fields.units import NO_ECHO, Unit, normalise, parse_units
 
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 PERIOD = "accumulation_period"  # a coordinate along time, in seconds
+RUNNING = "running_total"  # an attribute: whether each total includes the one before
+_SINCE = re.compile(r"\bsince\b(?!.*(last|previous|preceding))|running (total|sum)", re.IGNORECASE)
+_MAX_DEPTH = 1e6  # mm: 40 years of the wettest place's rain
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Header:
             )
         if not array.size or array.dtype.kind not in "iuf":
             raise InputError(f"There are no frames of numbers: {array.dtype} {dict(array.sizes)}.")
+        array = located(array)
         axes, coords = find_axes(array), array.coords.variables
         grid = Grid.of(array, axes)
         if "time" not in axes.coords:
@@ -57,10 +63,13 @@ class Header:
         if "member" in axes.dims:
             members = array[axes.coords.get("member", axes.dims["member"])].values
         if "rho_hv" in coords and set(coords["rho_hv"].dims) == set(array.dims):
-            rho_hv = _unpacked(coords["rho_hv"])
-        if REFERENCE_TIME in coords and coords[REFERENCE_TIME].size == 1:
-            reference_time = to_utc(coords[REFERENCE_TIME])[0]
-        variable = _unpacked(array.variable)
+            rho_hv = unpacked(coords["rho_hv"])
+        if REFERENCE_TIME in coords:
+            starts = to_utc(coords[REFERENCE_TIME])
+            if len(starts) == 1 or (len(starts) == len(times) and (times > starts + SLACK).any()):
+                reference_time = starts.min()
+        variable = unpacked(array.variable).copy(deep=False)
+        variable.attrs |= mrms_codes(array.name)
         return cls(
             variable, rho_hv, axes, grid, times, periods, levels, members, unit, reference_time
         )
@@ -73,14 +82,38 @@ class Header:
     @property
     def needs_step(self) -> bool:
         """Whether it is an accumulation that states no period."""
-        return bool(self.unit and self.unit.is_accumulation and self.periods is None)
+        is_total = self.unit and self.unit.is_accumulation
+        return bool(is_total and self.periods is None and not self.is_running)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it is a running total, by its units, its reader or its description."""
+        if not (self.unit and self.unit.is_accumulation):
+            return False
+        attrs = self.variable.attrs
+        if (stated := self.unit.running) is not None:
+            return stated
+        words = " ".join(
+            str(attrs.get(key)) for key in ("cell_methods", "long_name", "description")
+        )
+        return bool(attrs.get(RUNNING, self.periods is None and _SINCE.search(words)))
+
+    @property
+    def is_forecast(self) -> bool:
+        """Whether any frame lies after the reference time."""
+        return self.reference_time is not None and self.times.max() > self.reference_time + SLACK
 
     def read(self, keys: Mapping[str, Any], step: float | None) -> np.ndarray:
         """A selection in mm/h or dBZ. `step` serves accumulations that state no period."""
         values = self._select(self.variable, keys)
         if self.unit is None:
             return values
-        self._apply_codes(values, NO_ECHO if self.unit.is_dbz else 0.0)
+        if self.is_running:
+            raise InputError(
+                "The data is a running total. Open its file with `open_rain`, which takes the "
+                "differences, or state the units as 'mm per step' if each frame stands alone."
+            )
+        apply_codes(values, self.variable, NO_ECHO if self.unit.is_dbz else 0.0)
         if self.periods is None or not self.unit.is_accumulation:
             normalise(values, self.unit, step)
         else:
@@ -88,6 +121,16 @@ class Header:
             periods = self.periods[keys.get("time", slice(None))]
             for frame, period in zip(frames, periods, strict=True):
                 normalise(frame, self.unit, float(period))
+        return values
+
+    def read_depth(self, keys: Mapping[str, Any]) -> np.ndarray:
+        """A selection of an accumulation, in mm."""
+        assert self.unit is not None
+        values = self._select(self.variable, keys)
+        apply_codes(values, self.variable, 0.0)
+        with np.errstate(over="ignore"):
+            values *= np.float32(self.unit.depth)
+        values[(values < -0.05) | (values > _MAX_DEPTH)] = np.nan
         return values
 
     def read_rho_hv(self, keys: Mapping[str, Any]) -> np.ndarray | None:
@@ -104,22 +147,6 @@ class Header:
         check_load([len(index) for index in indices.values()])
         flips = {self.axes.dims[role]: slice(None, None, -1) for role in self.grid.layout.flipped}
         return self.axes.read(variable.isel(flips) if flips else variable, keys)
-
-    def _apply_codes(self, values: np.ndarray, dry: float) -> None:
-        """ODIM's codes, as converters carry them over. They are stated in packed units."""
-        attrs, encoding = self.variable.attrs, self.variable.encoding
-        gain, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
-        for name, meaning in (("nodata", np.nan), ("undetect", dry), ("_Undetect", dry)):
-            if isinstance(attrs.get(name), int | float | np.number):
-                code = attrs[name] * gain + offset
-                values[np.isclose(values, code, rtol=1e-6, atol=1e-6 * abs(gain))] = meaning
-
-
-def _unpacked(variable: xr.Variable) -> xr.Variable:
-    """Applies CF packing that xarray has not: it moves these attributes away when it does."""
-    if not any(key in variable.attrs for key in _PACKING):
-        return variable
-    return xr.decode_cf(xr.Dataset({"values": variable}), decode_coords=False).variables["values"]
 
 
 def _levels(array: xr.DataArray, axes: Axes) -> np.ndarray:

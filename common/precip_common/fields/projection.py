@@ -62,7 +62,7 @@ def find_mapping(array: xr.DataArray) -> tuple[str, dict[str, Any]]:
 
 def mapping_from_text(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """The mapping for a PROJ string, WKT or EPSG code under one of its customary names."""
-    for key in _TEXT_KEYS:
+    for key in _TEXT_KEYS + _CF_KEYS[:2]:
         if isinstance(attrs.get(key), str | pyproj.CRS):
             try:
                 return to_mapping(in_metres(str(attrs[key])))
@@ -165,6 +165,14 @@ def in_units(crs: pyproj.CRS, metres: float) -> pyproj.CRS:
     for axis in inner["coordinate_system"]["axis"]:
         axis["unit"] = {"type": "LinearUnit", "name": name, "conversion_factor": metres}
     return pyproj.CRS.from_json_dict(tree)
+
+
+def to_degrees(crs: pyproj.CRS) -> pyproj.Transformer:
+    """From (x, y) to longitude and latitude. A rotated pole's degrees are turned back."""
+    earth = crs.geodetic_crs
+    if earth is not None and earth.is_derived:
+        earth = earth.source_crs
+    return pyproj.Transformer.from_crs(crs, earth, always_xy=True)
 
 
 def to_crs(mapping: Mapping[str, Any]) -> pyproj.CRS:

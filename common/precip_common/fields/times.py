@@ -27,6 +27,9 @@ def to_utc(time: xr.Variable) -> np.ndarray:
         values = np.atleast_1d(time.values)
         if values.dtype.kind in "OSU":
             text = values.astype(str)
+            calendar = getattr(values.flat[0], "calendar", "")
+            if calendar and pd.to_datetime(text, format="ISO8601", errors="coerce").isna().any():
+                raise ValueError(f"their {calendar} calendar has days that ours cannot hold")
             values = pd.to_datetime(text, utc=True, format="ISO8601").tz_localize(None).to_numpy()
         if values.dtype.kind != "M":
             raise ValueError(f"they are {values.dtype} in {time.attrs.get('units', 'no units')!r}")
@@ -44,6 +47,8 @@ def to_utc(time: xr.Variable) -> np.ndarray:
 def _decoded(time: xr.Variable) -> xr.Variable:
     """CF's numbers as dates. In float32, seconds since 1970 would give a wrong time step."""
     decode = xr.coders.CFDatetimeCoder().decode
+    if time.attrs.get("calendar") == "julian":  # as IMERG calls ours; they agree from 1901 to 2099
+        time = xr.Variable(time.dims, time.values, time.attrs | {"calendar": "standard"})
     dates = decode(time)
     if time.dtype == np.float32 and dates.dtype.kind == "M":
         grain = np.max(decode(time.copy(data=np.nextafter(time.values, np.inf))) - dates).values
@@ -126,20 +131,27 @@ def _fit(stamps: np.ndarray) -> tuple[np.ndarray, float] | None:
     return None
 
 
-def unique_frames(
-    times: np.ndarray,
-    read: Callable[[int], np.ndarray],
-    where: Callable[[int, int], str] = lambda first, second: "Two frames",
-) -> np.ndarray:
-    """Indices that sort `times`, less identical duplicates. Conflicting ones are refused."""
+def repeats(times: np.ndarray) -> tuple[np.ndarray, dict[int, list[int]]]:
+    """The indices that sort `times`, each time once; and for some of those, the further copies."""
     unique, kept, position = np.unique(times, return_index=True, return_inverse=True)
-    if len(unique) < len(times) and (copies := np.bincount(position).max()) > _MAX_COPIES:
-        raise InputError(f"{copies} frames have the same time. Give each frame its own.")
-    for index in np.setdiff1d(np.arange(len(times)), kept) if len(unique) < len(times) else ():
-        first = kept[position[index]]
-        if not np.array_equal(read(first), read(index), equal_nan=True):
-            raise InputError(
-                f"{where(first, index)} have the duplicate time {iso(times[index])} "
-                "but conflicting values. Remove one of them."
-            )
+    copies: dict[int, list[int]] = {}
+    if len(unique) < len(times):
+        if (most := np.bincount(position).max()) > _MAX_COPIES:
+            raise InputError(f"{most} frames have the same time. Give each frame its own.")
+        for index in np.flatnonzero(kept[position] != np.arange(len(times))):
+            copies.setdefault(int(kept[position[index]]), []).append(int(index))
+    return kept, copies
+
+
+def unique_frames(times: np.ndarray, read: Callable[[int], np.ndarray]) -> np.ndarray:
+    """Indices that sort `times`, less identical duplicates. Conflicting ones are refused."""
+    kept, copies = repeats(times)
+    for first, others in copies.items():
+        if not all(np.array_equal(read(first), read(other), equal_nan=True) for other in others):
+            raise InputError(conflict("Two frames", times[first]))
     return kept
+
+
+def conflict(frames: str, time: np.datetime64) -> str:
+    """The message for `frames` that claim one time."""
+    return f"{frames} have the duplicate time {iso(time)} but conflicting values. Remove one."

@@ -1,11 +1,14 @@
 """Rain rates, accumulations and reflectivity: their units, fill codes and conversions."""
 
+import contextlib
 import functools
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import cf_units
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -26,58 +29,74 @@ _DRY_DBR = -10.001  # pysteps puts dry pixels below 0.1 mm/h, usually at -15 dBR
 _ROUNDING = -0.05  # mm/h; regridding and packing leave dry pixels this far below zero
 _RAIN_CODES = np.array([999, 999.9, 9999, 9999.9], np.float32)
 _DBZ_CODES = np.array([-99, -99.9, -128, -327.68], np.float32)
+_LOWEST_CODE = -0.5  # in a file's own units: MRMS's -1 and -3 are codes even in a total of 3 days
 
-_DEPTHS = {
-    r"mm|millimet(?:er|re)s?|kg(?:m-2|/m2)|l(?:m-2|/m2)": 1.0,
-    r"cm": 10.0,
-    r"in|inch(?:es)?": 25.4,
-    r"m|met(?:er|re)s?": 1000.0,
-}
-_PERIODS = {
-    r"s|secs?|seconds?": 1.0,
-    r"mins?|minutes?": 60.0,
-    r"h|hrs?|hours?": 3600.0,
-    r"d|days?": 86400.0,
+# What radar services write, and how UDUNITS spells it. To UDUNITS, mm/5min is (mm / 5) min.
+_SPELLINGS: dict[str, Any] = {
+    r"[\[\]{}$]|\bof (liquid )?water( equivalent)?": "",
+    r"_per_|_(?=[hmsd]r?\W)": lambda found: found[0].replace("_", " "),
+    "\u2212": "-",
+    r"\b(mm|kg)(?=[hmsd]r?\W*-\d)": r"\1 ",
+    r"(?<![a-z])(hr|min|sec)s\b": r"\1",
+    r"(?:/|\bper\b) *([\d.]+ *[a-z]+)$": r"/(\1)",
+    r"(?<=[a-z2]) ([\d.]+ *[a-z]+)[*^]*-1$": r"/(\1)",
 }
 
 
 @dataclass(frozen=True)
 class Unit:
-    """Reflectivity, or `depth` millimetres of water in `period` seconds (None: in one step)."""
+    """Reflectivity, or `depth` millimetres of water in `period` seconds (None: a total)."""
 
     is_dbz: bool = False
     depth: float = 1.0
     period: float | None = None
     decibels: bool = False  # 10 log10 of the amount
+    running: bool | None = None  # whether a total counts from a start, where the units say
 
     @property
     def is_accumulation(self) -> bool:
         return not self.is_dbz and self.period is None
 
 
+@functools.lru_cache(maxsize=256)
+def size_of(text: str, base: str) -> float | None:
+    """How many of `base` make one of the units `text`, by UDUNITS; None for another quantity."""
+    with cf_units.suppress_errors(), contextlib.suppress(ValueError):
+        ratio = cf_units.Unit(text.lower()) / cf_units.Unit(base)  # MM/H means no henry
+        if ratio.is_dimensionless() and "@" not in text and (size := ratio.convert(1.0, "1")) > 0:
+            return float(f"{size:.12g}")
+    return None
+
+
 @functools.lru_cache(maxsize=64)
+def water_unit(text: str) -> Unit | None:
+    """`dBZ`, a depth (`mm`, `kg m-2`) or a depth per time (`mm/h`, `mm/5min`); else None."""
+    text = unicodedata.normalize("NFKC", text).lower().strip()
+    for pattern, spelling in _SPELLINGS.items():
+        text = re.sub(pattern, spelling, text).strip()
+    if re.fullmatch(r"\(?db ?\(?z_?[ehv]?\)?", text):
+        return Unit(is_dbz=True)
+    if text == "dbr":
+        return Unit(period=3600.0, decibels=True)
+    text, *span = re.split(r" *(?:/|\bper) *(?:time[ _]?)?step$| (since) .*", text)
+    for water in "mm", "kg m-2":
+        if (depth := size_of(text, water)) and depth <= 1000:  # kilometres are heights
+            return Unit(depth=depth, running=bool(span[0]) if span else None)
+        if rate := size_of(text, f"{water} h-1"):
+            return Unit(depth=rate, period=3600.0)
+    return None
+
+
 def parse_units(text: str | None) -> Unit:
-    """Understands `dBZ`, a depth (`mm`, `kg m-2`) or a depth per time (`mm/h`, `mm/5min`)."""
+    """`water_unit`, which refuses other units."""
     cure = (
         "State them with --units, `units=` or a `units` attribute: "
         "for example mm/h, mm (per time step), kg m-2 s-1 or dBZ."
     )
     if not text:
         raise InputError(f"The data has no units. {cure}")
-    plain = text.lower().translate(str.maketrans("\u207b\u2212¹²", "--12")).replace("per", "/")
-    plain = re.sub(r"[\s_*^·()\[\]{}$]|(?<!\d)\.|\.(?!\d)", "", plain)
-    if plain in ("dbz", "dbze", "dbzh"):
-        return Unit(is_dbz=True)
-    if plain == "dbr":
-        return Unit(period=3600.0, decibels=True)
-    for depth_name, depth in _DEPTHS.items():
-        if re.fullmatch(f"(?:{depth_name})(?:/(?:time)?step)?", plain):
-            return Unit(depth=depth)
-        for period_name, period in _PERIODS.items():
-            count = r"([1-9]\d*(?:\.\d+)?)?"
-            per = f"/{count}(?:{period_name})|{count}(?:{period_name})-1"
-            if match := re.fullmatch(f"(?:{depth_name})(?:{per})", plain):
-                return Unit(depth=depth, period=period * float(match[1] or match[2] or 1))
+    if unit := water_unit(text):
+        return unit
     raise InputError(f"The units {text!r} are not those of rain or reflectivity. {cure}")
 
 
@@ -122,6 +141,8 @@ def normalise(values: np.ndarray, unit: Unit, step: float | None) -> None:
         if high > MAX_DBZ:
             values[values > MAX_DBZ] = np.nan
         if low < NO_ECHO:
+            if (values == -999).any():  # MRMS's pair of codes: no coverage, and no echo
+                values[values == -99] = NO_ECHO
             # -inf is the logarithm of a dry pixel, so it is no echo like other low values.
             values[np.isin(values, _DBZ_CODES) | (values < -900) & (values > -np.inf)] = np.nan
             np.maximum(values, NO_ECHO, out=values)
@@ -130,7 +151,7 @@ def normalise(values: np.ndarray, unit: Unit, step: float | None) -> None:
     if high >= min(MAX_RATE / scale, _RAIN_CODES[0]):
         values[(values > MAX_RATE / scale) | np.isin(values, _RAIN_CODES)] = np.nan
     if low < 0:
-        values[values < _ROUNDING / scale] = np.nan
+        values[values < max(_ROUNDING / scale, _LOWEST_CODE)] = np.nan
         np.maximum(values, 0, out=values)
     if scale != 1:
         values *= np.float32(scale)

@@ -217,7 +217,7 @@ def _horizontal(
     """The cells within `reach`; their matrix, linear in range and Gaussian across; its ranges."""
     grid = target.grid
     assert grid.crs is not None
-    to_degrees = pyproj.Transformer.from_crs(grid.crs, grid.crs.geodetic_crs, always_xy=True)
+    to_degrees = projection.to_degrees(grid.crs)
     y, x = (axis.ravel() for axis in np.meshgrid(*grid.projected(), indexing="ij"))
     origin = np.full_like(x, site.longitude), np.full_like(x, site.latitude)
     azimuth, _, distance = _EARTH.inv(*origin, *to_degrees.transform(x, y))

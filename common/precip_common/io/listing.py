@@ -1,5 +1,6 @@
 """Which files a path, folder, glob or list means."""
 
+import contextlib
 import glob
 import os
 import re
@@ -51,6 +52,17 @@ def list_files(source: Paths) -> list[Path]:
     if not files:
         raise InputError("The list of files is empty. Give at least one.")
     return sorted(files)
+
+
+def whole_folder(files: list[Path]) -> Path | None:
+    """The folder of which `files` are all the data, if there is one."""
+    listed = {file.absolute() for file in files}
+    folder = min(listed, key=lambda file: len(file.parts)).parent
+    if all(file.is_relative_to(folder) for file in listed):
+        with contextlib.suppress(OSError):
+            if all(file in listed for file in _walk(folder.iterdir(), set())):
+                return folder.resolve()
+    return None
 
 
 def _walk(paths: Iterable[Path], seen: set[Path]) -> Iterator[Path]:

@@ -5,14 +5,18 @@ from pathlib import Path
 
 import xarray as xr
 
+from precip_common.errors import InputError
 from precip_common.fields.grid import Grid
 from precip_common.fields.header import Header
 from precip_common.fields.limits import check_load
-from precip_common.io.listing import Paths, list_files
+from precip_common.fields.notes import notes_of, warn
+from precip_common.io import mosaic
+from precip_common.io.listing import Paths, list_files, whole_folder
+from precip_common.io.parts import Part, main_product, version_of, without_broken_end
 from precip_common.io.readers import Reader, identify, polar
-from precip_common.io.readers.base import Options, naming
+from precip_common.io.readers.base import Options, naming, noting
 from precip_common.io.readers.unstated import complete
-from precip_common.io.stack import Part, stack, version_of
+from precip_common.io.stack import stack
 
 
 def open_rain(
@@ -34,11 +38,14 @@ def open_rain(
     no echo. NaN is not observed. y and x keep the first file's directions. Values are read when
     they are used, so the files may hold more than memory does.
 
+    A damaged, foreign or conflicting file among good ones is a gap, with a warning, and the
+    attribute `skipped_files` names it. The attribute `assumed` has what the files left unsaid.
+
     Args:
         source: a path, folder or glob, or a list of those.
         units: those of the values, in place of what the files say.
-        time_step: minutes between frames, or in an accumulation, where the files do not say.
-        pixel_size: metres, where the files do not say; for polar volumes 1000 by default.
+        time_step: minutes between frames, or in an accumulation, whatever period it states.
+        pixel_size: metres, in place of what the files say; for polar volumes 1000 by default.
         zr: (a, b) of Z = a R^b for later conversions; by default the files', else (200, 1.6).
         variable: the variable or ODIM quantity to read, where there is a choice.
         native: leave values in their own units, whatever those are.
@@ -48,20 +55,37 @@ def open_rain(
         grid: for polar volumes, the grid to fill, in place of `pixel_size` and `radius`.
 
     Raises:
-        InputError: naming the file, here or when a damaged part of it is first read.
+        InputError: naming the file, if none can be used; for a lone file, also when a damaged
+            part of it is first read.
     """
     options = Options(units, time_step, pixel_size, zr, variable, native, levels, radius, grid)
+    skipped: dict[Path, str] = {}
+    parts = main_product(read_parts(list_files(source), options, skipped), skipped)
+    if len(parts) > 1:
+        parts = without_broken_end(parts, skipped)
+    if not parts:
+        raise InputError(next(iter(skipped.values())))
+    rain = stack(parts, options.seconds, skipped)
+    warn(notes_of(rain.variable))
+    return rain
+
+
+def read_parts(files: list[Path], options: Options, skipped: dict[Path, str]) -> list[Part]:
+    """A part for each gridded file and each cycle of polar ones. The rest go into `skipped`."""
     parts: list[Part] = []
     scans: list[polar.Scan] = []
-    for path in list_files(source):
-        with naming(path):
+    for path in files:
+        with noting(skipped), naming(path):
             if isinstance(reader := identify(path), str):
-                scans.append(polar.describe(path, reader, scans))
+                scans.append(polar.describe(path, reader, scans, options.variable))
             else:
                 parts.append(gridded_part(path, reader, options))
-    for files, volume in polar.read(scans, options) if scans else ():
-        parts.append(part_of(files[0], volume, options, version_of(files[0])))
-    return stack(parts, options.seconds)
+    if scans:
+        scans, folder = mosaic.without_strays(scans, options, skipped), whole_folder(files)
+        with noting(skipped):
+            for paths, volume in mosaic.read(scans, options, skipped, folder):
+                parts.append(part_of(paths[0], volume, options, version_of(paths[0])))
+    return parts
 
 
 def gridded_part(path: Path, reader: Reader, options: Options) -> Part:

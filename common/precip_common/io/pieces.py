@@ -17,12 +17,17 @@ from tqdm.auto import tqdm
 
 from precip_common.errors import InputError
 from precip_common.fields.grid import Grid
+from precip_common.fields.notes import notes_of, warn
 from precip_common.fields.times import snap
+from precip_common.io import mosaic
 from precip_common.io.listing import Paths, list_files
 from precip_common.io.opening import gridded_part, part_of
+from precip_common.io.parts import version_of
 from precip_common.io.readers import Reader, identify, polar
-from precip_common.io.readers.base import FileError, Options, naming
-from precip_common.io.stack import stack, version_of
+from precip_common.io.readers.base import Options, naming, noting
+from precip_common.io.stack import stack
+
+__all__ = ["Piece", "list_pieces", "noting"]
 
 
 @dataclass(frozen=True)
@@ -41,38 +46,43 @@ def list_pieces(source: Paths, refused: dict[Path, str], **reading: Any) -> Iter
     for path in tqdm(list_files(source), "listing", unit="file", delay=2):
         with noting(refused), naming(path):
             if isinstance(reader := identify(path), str):
-                scans.append(polar.describe(path, reader, scans))
+                scans.append(polar.describe(path, reader, scans, options.variable))
             else:
                 readers[path] = reader
     steps = functools.cache(lambda: _steps(readers, options))
 
+    warned: set[tuple[str, str]] = set()
+
+    def with_warnings(rain: xr.DataArray) -> xr.DataArray:
+        """Each note is told once, however many files have it."""
+        fresh = notes_of(rain.variable).items() - warned
+        warn(dict(fresh))
+        warned.update(fresh)
+        return rain
+
     def open_file(path: Path) -> xr.DataArray:
         with naming(path):
-            part = gridded_part(path, readers[path], options)
-            step = options.seconds
-            if not step and part.header.needs_step and len(part.header.times) == 1:
-                step = steps()[part.header.grid.key]
-            return stack([part], step)
+            part, step = gridded_part(path, readers[path], options), None
+            header = part.header
+            if len(header.times) == 1 and (
+                header.is_running or (header.needs_step and not options.seconds)
+            ):
+                step = steps()[header.grid.key]
+            if step and header.is_running and not (header.periods or np.inf) < 1.5 * step:
+                raise InputError("It is one frame of a running total. Join the frames in one file.")
+            return with_warnings(stack([part], options.seconds, step=step))
 
     def open_cycle(path: Path, volume: xr.DataArray) -> xr.DataArray:
-        return stack([part_of(path, volume, options, version_of(path))], options.seconds)
+        part = part_of(path, volume, options, version_of(path))
+        return with_warnings(stack([part], options.seconds))
 
     for path in readers:
         yield Piece((path,), functools.partial(open_file, path))
-    for network in polar.networks(scans, options):
+    for network in mosaic.networks(scans, options):
         with noting(refused):
-            for files, volume in polar.read(network, options):
+            for files, volume in mosaic.read(network, options, refused):
                 layout = Grid.of(volume).key, volume["z"].attrs, volume["time"].item()
                 yield Piece(files, functools.partial(open_cycle, files[0], volume), repr(layout))
-
-
-@contextlib.contextmanager
-def noting(refused: dict[Path, str]) -> Iterator[None]:
-    """Goes on after a file's fault, and keeps its message."""
-    try:
-        yield
-    except FileError as error:
-        refused[error.path] = str(error)
 
 
 def _steps(readers: dict[Path, Reader], options: Options) -> dict[str, float | None]:

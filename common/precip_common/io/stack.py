@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,36 +13,17 @@ import xarray as xr
 from precip_common.errors import InputError
 from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.faults import FLAGS
-from precip_common.fields.grid import Grid
 from precip_common.fields.header import Header
-from precip_common.fields.times import snap, unique_frames
-from precip_common.fields.units import DBZ, RATE, rate_scale, zr_of
+from precip_common.fields.notes import NOTES, SKIPPED, joined, warn
+from precip_common.fields.times import conflict, duration, repeats, snap
+from precip_common.fields.units import DBZ, RATE, zr_of
 from precip_common.io.lazy import Keys, on_demand
-from precip_common.io.readers.base import naming
+from precip_common.io.parts import Part
+from precip_common.io.readers.base import FileError, naming, noting
+from precip_common.io.totals import Differences, settle
 
-
-@dataclass(frozen=True)
-class Part:
-    """One file's frames. The file is open only during a read, so a feed may replace it."""
-
-    path: Path
-    header: Header
-    version: tuple[int, int] | None
-
-    def read(self, keys: Keys, step: float | None, rho_hv: bool = False) -> np.ndarray | None:
-        """A north-up selection of the rain, or of `rho_hv`."""
-        with naming(self.path):
-            if self.version != version_of(self.path):
-                raise InputError("It has changed since it was opened. Open it again.")
-            return self.header.read_rho_hv(keys) if rho_hv else self.header.read(keys, step)
-
-
-def version_of(path: Path) -> tuple[int, int] | None:
-    """What changes when a file is rewritten. A Zarr store may grow while it is read."""
-    if path.is_dir():
-        return None
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+_MAX_REPEATS = 200  # of times within one file; each is read, to compare it
+Reading = Callable[[Header, Keys], np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -50,9 +31,23 @@ class _Stack:
     parts: Sequence[Part]
     owners: np.ndarray  # for each time, its part ...
     frames: np.ndarray  # ... and its index there
-    step: float | None
+    period: float | Differences | None  # for accumulations that do not plainly state theirs
+    skipped: dict[Path, str] | None  # takes the files that turn out damaged; None raises
 
-    def read(self, keys: Keys, rho_hv: bool = False) -> np.ndarray:
+    def only(self, indices: np.ndarray) -> "_Stack":
+        return dataclasses.replace(self, owners=self.owners[indices], frames=self.frames[indices])
+
+    def rain(self, keys: Keys) -> np.ndarray:
+        if not isinstance(period := self.period, Differences):
+            return self.read(lambda header, keys: header.read(keys, period), keys)
+        depths = functools.lru_cache(2)(functools.partial(self.depth, keys))
+        rates = [period.rate(i, depths) for i in np.arange(len(self.owners))[keys["time"]].tolist()]
+        return np.concatenate(rates, self.parts[0].header.axes.roles.index("time"))
+
+    def depth(self, keys: Keys, index: int) -> np.ndarray:
+        return self.read(Header.read_depth, keys | {"time": np.array([index])})
+
+    def read(self, reading: Reading, keys: Keys) -> np.ndarray:
         """A selection in the directions of the first part."""
         first = self.parts[0].header
         sizes, flipped = first.sizes | {"time": len(self.owners)}, first.grid.layout.flipped
@@ -65,48 +60,122 @@ class _Stack:
         owners, frames = self.owners[indices["time"]], self.frames[indices["time"]]
         for owner in np.unique(owners):
             where = np.flatnonzero(owners == owner)
-            part = self.parts[owner].read({**north_up, "time": frames[where]}, self.step, rho_hv)
+            part = self._read_part(self.parts[owner], reading, {**north_up, "time": frames[where]})
             if part is not None and part.shape == values.shape and not flipped:
                 return part
             axis = list(sizes).index("time")
             target.swapaxes(0, axis)[where] = np.nan if part is None else part.swapaxes(0, axis)
         return values
 
+    def _read_part(self, part: Part, reading: Reading, keys: Keys) -> np.ndarray | None:
+        try:
+            with part.reading() as header:
+                return reading(header, keys)
+        except FileError as error:
+            if self.skipped is None:
+                raise
+            if error.path not in self.skipped:
+                self.skipped[error.path] = str(error)
+                warn({SKIPPED: str(error)})
+            return None
 
-def stack(parts: Sequence[Part], stated_step: float | None) -> xr.DataArray:
-    """The parts' frames in order of time, each time once, as ([member,] time, [z,] y, x)."""
-    first = parts[0].header
-    for part in parts[1:]:
-        _check_alike(parts[0], part)
-    times, step, _ = snap(np.concatenate([part.header.times for part in parts]))
-    period = stated_step or step
-    for part in parts:
-        if part.header.unit and part.header.needs_step:
-            with naming(part.path):
-                rate_scale(part.header.unit, period)
+
+def stack(
+    parts: Sequence[Part],
+    stated_step: float | None,
+    skipped: dict[Path, str] | None = None,
+    step: float | None = None,
+) -> xr.DataArray:
+    """One product's frames in order of time, each time once, as ([member,] time, [z,] y, x).
+
+    Among several parts, one whose values cannot be read is NaN, and goes into `skipped`.
+    `step` is the seconds between the frames of the series that a lone frame comes from.
+    """
+    first, skipped = parts[0].header, {} if skipped is None else skipped
+    stamps = np.concatenate([part.header.times for part in parts])
+    times, found, _ = snap(stamps)
+    step = found or step
     counts = [len(part.header.times) for part in parts]
     owners = np.repeat(np.arange(len(parts)), counts)
-    everything = _Stack(parts, owners, np.concatenate([np.arange(n) for n in counts]), period)
-    kept = unique_frames(
-        times,
-        lambda index: everything.read({"time": np.array([index])}),
-        lambda one, other: f"Frames of {parts[owners[one]].path} and {parts[owners[other]].path}",
-    )
-    frames = dataclasses.replace(everything, owners=owners[kept], frames=everything.frames[kept])
-    sizes = first.sizes | {"time": len(kept)}
+    indices = np.concatenate([np.arange(count) for count in counts])
+    frames = _Stack(parts, owners, indices, None, skipped if len(parts) > 1 else None)
+    kept = _each_time_once(frames, times, stated_step or step, skipped)
+    frames, times = frames.only(kept), times[kept]
+    notes = {
+        name: text
+        for name in NOTES
+        if (text := joined(filter(None, (p.header.variable.attrs.get(name) for p in parts))))
+    }
+    if any(part.header.is_running for part in parts):
+        stated = [_periods(part.header) for part in parts]
+        starts = (stamps - duration(np.concatenate(stated)))[kept]
+        with naming(parts[0].path):
+            frames = dataclasses.replace(frames, period=Differences.of(times, starts, step))
+    elif unstated := [part for part in parts if part.header.needs_step]:
+        depths = functools.partial(frames.depth, {"member": slice(1)})
+        with naming(unstated[0].path):
+            sampled = times if len(unstated) == len(parts) else times[:1]
+            period = settle(unstated[0].header, sampled, depths, stated_step, step, notes)
+        frames = dataclasses.replace(frames, period=period)
+    if skipped:
+        notes[SKIPPED] = joined([*filter(None, [notes.get(SKIPPED)]), *skipped.values()])
+        skipped.update(dict.fromkeys(skipped, ""))  # reported; later damage is added with its cause
     if step is None and first.periods is not None and not stated_step:
         step = float(first.periods[0])
-    frame = _frame(first, times[kept])
-    attrs = _attrs(first, step or stated_step) | frame.attrs
-    coords = frame.coords
+    sizes, frame = first.sizes | {"time": len(kept)}, _frame(first, times)
+    attrs, coords = _attrs(first, step or stated_step) | notes | frame.attrs, frame.coords
     if any(part.header.rho_hv is not None for part in parts):
-        read = functools.partial(frames.read, rho_hv=True)
+        read = functools.partial(frames.read, Header.read_rho_hv)
         coords["rho_hv"] = on_demand(sizes, read, {"units": "1"}, cache=True)
-    references = {part.header.reference_time for part in parts}
-    if len(references) == 1 and first.reference_time is not None:
-        coords[REFERENCE_TIME] = ((), first.reference_time, {"standard_name": REFERENCE_TIME})
+    references = np.array([part.header.reference_time for part in parts], "M8[ns]")
+    if (references == references[0]).all():
+        coords[REFERENCE_TIME] = ((), references[0], {"standard_name": REFERENCE_TIME})
+    elif first.is_forecast:
+        coords[REFERENCE_TIME] = (
+            "time",
+            references[frames.owners],
+            {"standard_name": REFERENCE_TIME},
+        )
     name = "reflectivity" if attrs.get("units") == DBZ else "precip_rate"
-    return xr.DataArray(on_demand(sizes, frames.read, attrs, cache=True), coords, name=name)
+    rain = xr.DataArray(on_demand(sizes, frames.rain, attrs, cache=True), coords, name=name)
+    rain.encoding[SKIPPED] = skipped  # selections share it
+    return rain
+
+
+def _periods(header: Header) -> np.ndarray:
+    return np.full(len(header.times), np.nan) if header.periods is None else header.periods
+
+
+def _each_time_once(
+    frames: _Stack, times: np.ndarray, step: float | None, skipped: dict[Path, str]
+) -> np.ndarray:
+    """Indices that sort the frames. A time with conflicting frames is a gap, unless most are."""
+    for part in frames.parts:
+        if len(part.header.times) - len(np.unique(part.header.times)) > _MAX_REPEATS:
+            raise FileError(part.path, "Many frames have the same time. Give each its own.")
+    kept, copies = repeats(times)
+    chosen, conflicts = {}, {}
+    for first, others in copies.items():
+        readable = {}
+        for index in first, *others:
+            part, keys = frames.parts[frames.owners[index]], {"time": frames.frames[[index]]}
+            with noting(skipped), part.reading() as header:
+                readable[index] = (
+                    header.read_depth(keys)
+                    if header.is_running
+                    else header.read(keys, step or 3600)
+                )
+        chosen[first] = one = next(iter(readable), first)
+        for index, values in readable.items():
+            if not np.array_equal(values, readable[one], equal_nan=True):
+                a, b = (frames.parts[frames.owners[each]].path for each in (one, index))
+                conflicts[first] = skipped[b] = conflict(f"Frames of {a} and {b}", times[first])
+    runs = {part.header.reference_time for part in frames.parts if part.header.is_forecast}
+    if conflicts and (len(runs) > 1 or 2 * len(conflicts) >= len(kept)):
+        raise InputError(next(iter(conflicts.values())))
+    if not copies:
+        return kept
+    return np.array([chosen.get(index, index) for index in kept.tolist() if index not in conflicts])
 
 
 def _frame(header: Header, times: np.ndarray) -> xr.DataArray:
@@ -133,34 +202,3 @@ def _attrs(header: Header, step: float | None) -> dict[Any, Any]:
     if step:
         attrs["time_step_minutes"] = step / 60
     return attrs
-
-
-def describe_grid(grid: Grid) -> str:
-    """A grid's size and spacing, in words."""
-    return "{} x {} cells of {:.0f} x {:.0f} m".format(*grid.shape, *grid.spacing)
-
-
-def _check_alike(first: Part, other: Part) -> None:
-    one, two = first.header, other.header
-    with naming(other.path):
-        same_grid = one.grid.matches(two.grid)
-    if not same_grid:
-        difference = f"grid, or its place ({describe_grid(one.grid)}; {describe_grid(two.grid)})"
-    elif one.unit and two.unit and one.unit.is_dbz != two.unit.is_dbz:
-        difference = "quantity (reflectivity and rain)"
-    elif (
-        one.periods is not None
-        and two.periods is not None
-        and not 0.5 < one.periods[0] / two.periods[0] < 2
-    ):
-        difference = f"periods ({one.periods[0] / 60:g} and {two.periods[0] / 60:g} minutes)"
-    elif not np.array_equal(np.asarray(one.levels), np.asarray(two.levels)):
-        difference = "levels"
-    elif not np.array_equal(np.asarray(one.members), np.asarray(two.members)):
-        difference = "members"
-    else:
-        return
-    raise InputError(
-        f"{first.path} and {other.path} differ in their {difference}. "
-        "Open the files of one product at a time."
-    )

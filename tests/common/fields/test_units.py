@@ -13,6 +13,11 @@ ONE_MM_PER_HOUR = {
     **dict.fromkeys(["mm per hour", "millimeters/hour", "mm h⁻¹", "kg m-2 h-1", "[mm/h]"], 1),
     **dict.fromkeys(["mm", "kg m-2", "kg/m^2", "mm/5min", "mm / 5 minutes", "mm per step"], 1 / 12),
     **dict.fromkeys(["kg m-2 s-1", "kg/m2/s", "kg m**-2 s**-1", "mm/s", "mm s-1"], 1 / 3600),
+    **dict.fromkeys(["kg s-1 m-2", "kg/(m2 s)", "kilogram meter-2 second-1", "kgm-2s-1"], 1 / 3600),
+    **dict.fromkeys(["mmh-1", "mm_per_hour", "mm/hrs", "l/m2/h", "mm hour-1"], 1),
+    **dict.fromkeys(["1e-3 m", "mm 5min-1", "mm/(5 min)", "mm/timestep"], 1 / 12),
+    "0.01 mm": 100 / 12,
+    "m of water equivalent": 1 / 12_000,
     "m s-1": 1 / 3.6e6,
     "m": 1 / 12_000,
     "mm/day": 24,
@@ -72,7 +77,9 @@ def test_undetect_is_dry_and_nodata_is_missing(rain):
     assert_array_equal(to_field(coded.assign_attrs(undetect=-8888000.0, nodata=255)).values, rain)
 
 
-@pytest.mark.parametrize("units", [None, "", "K", "1", "dB", "mm/0min"])
+@pytest.mark.parametrize(
+    "units", [None, "", "K", "1", "dB", "mm/0min", "km", "h/mm", "mm @ 3", "-"]
+)
 def test_unknown_units_are_refused_with_the_flag(rain, units):
     with pytest.raises(InputError, match="--units"):
         to_field(rain.assign_attrs(units=units))
@@ -91,3 +98,21 @@ def test_one_accumulation_needs_its_period(rain):
 def test_a_bad_zr_is_refused(rain):
     with pytest.raises(InputError, match="positive"):
         to_field(rain.assign_attrs(units="dBZ", zr_a=-1))
+
+
+@pytest.mark.parametrize("units", ["mm/h", "mm/24h", "mm/72h"])
+def test_mrms_codes_are_missing_at_any_period(rain, units):
+    coded = rain.fillna(-3).where(rain != 0, -1).assign_attrs(units=units)
+    assert_array_equal(np.isnan(to_field(coded).values), ~(rain > 0))
+
+
+@pytest.mark.parametrize(("name", "outside"), [("MergedReflectivityQC", np.nan), ("z", -999)])
+def test_mrms_no_echo_is_known_by_its_name_or_its_pair_of_codes(rain, name, outside):
+    coded = rain.fillna(outside).where(rain != 0, -99).assign_attrs(units="dBZ").rename(name)
+    assert_array_equal(to_field(coded, quantity="dbz").values, rain.where(rain != 0, -32))
+
+
+def test_a_running_total_in_memory_is_refused(rain):
+    total = rain.cumsum("time").assign_attrs(units="mm", long_name="rain since the start")
+    with pytest.raises(InputError, match="running total"):
+        to_field(total)

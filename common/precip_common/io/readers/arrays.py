@@ -13,7 +13,7 @@ from precip_common.fields.axes import role_of
 from precip_common.fields.limits import MAX_LENGTH, check_load, check_map
 from precip_common.io.lazy import Keys, on_demand, select
 from precip_common.io.readers.base import Options, seekable
-from precip_common.io.readers.cf import RAIN_NAMES
+from precip_common.io.readers.choice import RAIN_NAMES
 
 
 def _declared(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
@@ -32,6 +32,8 @@ def _variable(
     if dtype.hasobject:
         raise InputError("It holds pickled objects, which are never loaded. Save a numeric array.")
     dims = [role for role in ("member", "time", "z", "y", "x") if role in (*extra, "time", *"yx")]
+    if max(shape, default=0) > MAX_LENGTH:
+        raise InputError(f"Its shape {shape} is too large: the limit is {MAX_LENGTH:,} an axis.")
     if len(shape) > len(dims):  # a batch or channel axis
         shape = tuple(size for size in shape if size != 1)
     if len(shape) == len(dims) - 1:

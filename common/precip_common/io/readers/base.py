@@ -17,6 +17,7 @@ import numpy as np
 import xarray as xr
 
 from precip_common.errors import InputError
+from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.grid import Grid
 from precip_common.fields.header import PERIOD
 from precip_common.fields.limits import MAX_UNPACKED
@@ -89,6 +90,15 @@ def naming(path: Path) -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def noting(refused: dict[Path, str]) -> Iterator[None]:
+    """Goes on after a file's fault, and keeps its message."""
+    try:
+        yield
+    except FileError as error:
+        refused[error.path] = str(error)
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Imports an optional reader, or says how to install it."""
     try:
@@ -137,16 +147,41 @@ def composite(
     time: Any,
     attrs: Mapping[str, Any],
     period: float | None = None,
+    reference: Any = None,
 ) -> xr.DataArray:
-    """One frame, which `decode` gives whole. `period` is an accumulation's length in seconds."""
-    sizes = {dim: len(coords[dim][1]) for dim in ("z", "y", "x") if dim in coords}
-    coords = {**coords, "time": np.datetime64(time, "ns")} | ({PERIOD: period} if period else {})
-    values = on_demand(sizes, functools.partial(_select, decode), attrs)
+    """`series` of one frame."""
+    return series([decode], coords, [time], attrs, [period], reference)
+
+
+def series(
+    decoders: Sequence[Callable[[], np.ndarray]],
+    coords: Mapping[str, Any],
+    times: Sequence[Any],
+    attrs: Mapping[str, Any],
+    periods: Sequence[float | None],
+    reference: Any = None,
+) -> xr.DataArray:
+    """Frames, each of which its decoder gives whole.
+
+    `periods` are the lengths of accumulations in seconds. `reference` is a forecast's start.
+    """
+    coords = {**coords, "time": ("time", np.array(times, "M8[ns]"))}
+    sizes: dict[str, int] = {
+        dim: len(coords[dim][1]) for dim in ("time", "z", "y", "x") if dim in coords
+    }
+    if all(periods):
+        coords[PERIOD] = "time", np.array(periods, float)
+    if reference is not None:
+        coords[REFERENCE_TIME] = np.datetime64(reference, "ns")
+    values = on_demand(sizes, functools.partial(_select, decoders), attrs)
     return xr.DataArray(values, xr.Coordinates(coords, indexes={}))
 
 
-def _select(decode: Callable[[], np.ndarray], keys: Keys) -> np.ndarray:
-    return select(decode(), keys).astype(np.float32, copy=False)
+def _select(decoders: Sequence[Callable[[], np.ndarray]], keys: Keys) -> np.ndarray:
+    window = {dim: key for dim, key in keys.items() if dim != "time"}
+    wanted = np.arange(len(decoders))[keys["time"]]
+    frames = [select(decoders[n](), window).astype(np.float32, copy=False) for n in wanted]
+    return np.stack(frames) if len(frames) > 1 else frames[0][None]
 
 
 def attribute(value: Any) -> Any:

@@ -4,36 +4,36 @@ import contextlib
 import functools
 import logging
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyproj
 import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields import projection
-from precip_common.fields.axes import REFERENCE_TIME, role_of
+from precip_common.fields.axes import REFERENCE_TIME, is_reference, role_of
+from precip_common.fields.codes import mrms_codes
 from precip_common.fields.faults import FLAGS
-from precip_common.fields.header import PERIOD
 from precip_common.fields.limits import MAX_LENGTH, check_map
-from precip_common.fields.times import seconds, to_utc
-from precip_common.fields.units import parse_units
+from precip_common.fields.notes import NOTES
+from precip_common.fields.positions import angle_of, located
+from precip_common.fields.times import to_utc
 from precip_common.io.lazy import Keys, on_demand
+from precip_common.io.readers import wrf
 from precip_common.io.readers.base import Options, head, seekable
+from precip_common.io.readers.choice import RHO_HV, choose, maps_of
+from precip_common.io.readers.periods import with_periods
+from precip_common.io.readers.unstated import time_in
 
-RAIN_NAMES = (
-    *("precip_rate", "precip_intensity", "precip_accum", "precipitation", "precipitation_rate"),
-    *("rainrate", "rain_rate", "rainfall_rate", "rainfall_amount", "rainfall", "rain", "precip"),
-    *("pr", "tp", "rr", "reflectivity", "dbzh", "dbz"),
-)
 _DEFAULT_FILLS = {"int16": -32767, "uint16": 65535}  # in what a NetCDF writer left unwritten
-_RHO_HV = ("rho_hv", "rhohv", "cross_correlation_ratio")
+_NOAA_MRMS = 161  # GRIB's number for the centre
+Variables = Mapping[Hashable, xr.Variable]
 
 
-def open_dataset(path: Path) -> xr.Dataset:
-    """Opens without reading any coordinate, whose declared length may be vast."""
+def _opening(path: Path) -> tuple[Any, dict[str, Any]]:
+    """xarray's arguments to open without reading any coordinate, whose length may be vast."""
     if path.is_dir():
         options: dict[str, Any] = {"engine": "zarr", "consolidated": False}
     elif (magic := head(path, 4)) == b"CDF\x05":
@@ -42,14 +42,28 @@ def open_dataset(path: Path) -> xr.Dataset:
         options = {"engine": "scipy"}
     else:
         options = {"engine": "h5netcdf", "phony_dims": "access"}
-    return xr.open_dataset(
-        path if path.is_dir() else seekable(path),
-        decode_times=False,
-        decode_timedelta=False,
-        create_default_indexes=False,
-        cache=False,
-        **options,
-    )
+    lazily = ("decode_times", "decode_timedelta", "create_default_indexes", "cache")
+    return path if path.is_dir() else seekable(path), options | dict.fromkeys(lazily, False)
+
+
+def open_dataset(path: Path, group: str = "") -> xr.Dataset:
+    """One group of a NetCDF file or Zarr store, with nothing read."""
+    source, options = _opening(path)
+    if group:
+        options["group"] = group
+    return xr.open_dataset(source, **options)
+
+
+@contextlib.contextmanager
+def _groups(path: Path, wanted: str | None) -> Iterator[dict[str, xr.Dataset]]:
+    """The root, and the groups below it if the rain is not there. Names end in a slash."""
+    with contextlib.ExitStack() as stack:
+        groups = {"": (root := stack.enter_context(open_dataset(path)))}
+        here = wanted in root if wanted else maps_of({str(k): v for k, v in root.variables.items()})
+        if not here and (opening := _opening(path))[1]["engine"] != "scipy":
+            for name, group in xr.open_groups(opening[0], **opening[1]).items():
+                groups[f"{name}/".lstrip("/")] = stack.enter_context(group)
+        yield groups
 
 
 def with_grid_mapping(array: xr.DataArray) -> xr.DataArray:
@@ -64,36 +78,66 @@ def with_grid_mapping(array: xr.DataArray) -> xr.DataArray:
 
 def read(path: Path, options: Options) -> xr.DataArray:
     """The variable that holds the rain, with its coordinates."""
-    with open_dataset(path) as dataset:
-        for dim, size in dataset.sizes.items():
+    with _groups(path, options.variable) as groups:
+        for dim, size in (pair for group in groups.values() for pair in group.sizes.items()):
             if size > MAX_LENGTH:
                 raise InputError(
                     f"The dimension {dim!r} of length {size} is too large: "
                     f"the limit is {MAX_LENGTH:,}. Crop the data or split it into several files."
                 )
-        name = _choose(dataset, options.variable)
-        array = _labelled(path, dataset, name)
-        if str(dataset.attrs.get("source")).startswith("pysteps v"):
-            array = _pysteps_forecast(array, dataset[name])
+        root = groups[""]
+        is_wrf = wrf.is_wrf(root.variables)
+        terms = wrf.terms(root.variables, root.attrs, options.variable) if is_wrf else {}
+        paths = {
+            f"{at}{k}": v
+            for at, group in groups.items()
+            for k, v in group.data_vars.variables.items()
+        }
+        terms = terms or {choose(maps_of(paths), options): 1.0}
+        above = [at for at in sorted(groups) if next(iter(terms)).startswith(at)]
+        places = {key: at for at in above for key in groups[at].variables}  # the nearest wins
+        variables = {key: groups[at].variables[key] for key, at in places.items()}
+        attrs = {key: value for at in above for key, value in groups[at].attrs.items()}
+        name = next(iter(terms)).rpartition("/")[2]
+        others = {
+            k: _deferred(path, {f"{at}{k}": 1.0}, variables[k])
+            for k, at in places.items()
+            if _is_plane(k, variables[k], variables[name])
+        }
+        array = _labelled(name, _deferred(path, terms, variables[name]), variables, others, attrs)
+        if is_wrf:
+            array = wrf.dated(array, variables, attrs)
+        array = with_periods(located(array), variables, attrs)
+        if str(attrs.get("source")).startswith("pysteps v"):
+            array = _pysteps_forecast(array, root[name])
     array.attrs["format"] = "Zarr" if path.is_dir() else "NetCDF"
+    origin = "mrms" if attrs.get("GRIB_centre") in (_NOAA_MRMS, str(_NOAA_MRMS)) else ""
+    array.attrs |= mrms_codes(
+        origin, array.attrs.get("long_name"), *map(attrs.get, ("title", "source", "history"))
+    )
     return array
 
 
-def _deferred(path: Path, name: Hashable, variable: xr.Variable) -> xr.Variable:
-    """The variable, read from a file that is opened anew each time, so that none stays open."""
-    sizes = {str(dim): size for dim, size in variable.sizes.items()}
-    deferred = on_demand(sizes, functools.partial(_read, path, name), variable.attrs)
-    default_fill = _DEFAULT_FILLS.get(str(variable.encoding.get("dtype")))
-    if default_fill and "_FillValue" not in variable.encoding:
+def _deferred(path: Path, terms: Mapping[str, float], like: xr.Variable) -> xr.Variable:
+    """A weighted sum of variables. Their file is opened anew each time, so that none stays open."""
+    sizes = {str(dim): size for dim, size in like.sizes.items()}
+    deferred = on_demand(sizes, functools.partial(_read, path, terms), like.attrs)
+    default_fill = _DEFAULT_FILLS.get(str(like.encoding.get("dtype")))
+    if default_fill and "_FillValue" not in like.encoding:
         deferred.attrs.setdefault("nodata", default_fill)
-    packing = variable.encoding.keys() & {"scale_factor", "add_offset"}
-    deferred.encoding = {key: variable.encoding[key] for key in packing}
+    kept = like.encoding.keys() & {"scale_factor", "add_offset", "dtype", "_Unsigned"}
+    deferred.encoding = {key: like.encoding[key] for key in kept}
     return deferred
 
 
-def _read(path: Path, name: Hashable, keys: Keys) -> np.ndarray:
-    with open_dataset(path) as dataset, np.errstate(over="ignore"):
-        return dataset.variables[name][tuple(keys.values())].values.astype(np.float32, copy=False)
+def _read(path: Path, terms: Mapping[str, float], keys: Keys) -> np.ndarray:
+    parts = []
+    for name, weight in terms.items():
+        group, _, name = name.rpartition("/")
+        with open_dataset(path, group) as dataset, np.errstate(over="ignore"):
+            values = dataset.variables[name][tuple(keys.values())].values.astype("f4", copy=False)
+        parts.append(values if weight == 1 else values * np.float32(weight))
+    return functools.reduce(np.add, parts)
 
 
 def _pysteps_forecast(array: xr.DataArray, stored: xr.DataArray) -> xr.DataArray:
@@ -109,78 +153,42 @@ def _pysteps_forecast(array: xr.DataArray, stored: xr.DataArray) -> xr.DataArray
     return array
 
 
-def _choose(dataset: xr.Dataset, wanted: str | None) -> Hashable:
-    """The variable that holds rain: by its customary name, its standard name or its units."""
-    maps = {
-        name: variable
-        for name, variable in dataset.data_vars.variables.items()
-        if sum(size > 1 for size in variable.shape) >= 2
-        and not role_of(name, variable)
-        and not str(name).endswith(("bounds", "bnds"))
-    }
-    if wanted in maps:
-        return wanted
-    names = {str(name).lower(): name for name in maps}
-    tests = (
-        [names[name] for name in RAIN_NAMES if name in names][:1],
-        [name for name in maps if _names_rain(f"{name} {maps[name].attrs.get('standard_name')}")],
-        [name for name in maps if _has_rain_units(maps[name])],
-        [name for name in maps if not str(name).lower().startswith(_RHO_HV)],
-    )
-    for found in () if wanted else tests:
-        if len(found) == 1:
-            return found[0]
-    if not maps:
-        raise InputError(
-            "It holds no map of rain or reflectivity in its root group. Leave it out, or flatten "
-            "its groups with `ncks -G :`."
-        )
-    raise InputError(
-        f"It has no variable {'named ' + repr(wanted) if wanted else 'that is clearly the rain'}. "
-        f"Choose among {', '.join(map(str, maps))} with --variable or `variable=`."
-    )
+def _is_plane(key: Hashable, other: xr.Variable, rain: xr.Variable) -> bool:
+    """Whether a variable is a map that belongs with the rain."""
+    if str(key).lower() in RHO_HV:
+        return set(other.dims) == set(rain.dims)
+    return other.ndim >= 2 and set(other.dims) <= set(rain.dims) and bool(angle_of(key, other))
 
 
-def _names_rain(text: str) -> bool:
-    return any(word in text.lower() for word in ("precip", "rainfall", "rain_", "reflectivity"))
-
-
-def _has_rain_units(variable: xr.Variable) -> bool:
-    units = str(variable.attrs.get("units"))
-    try:
-        return parse_units(units).depth < 1000  # heights and winds are in metres too
-    except InputError:
-        return False
-
-
-def _labelled(path: Path, dataset: xr.Dataset, name: Hashable) -> xr.DataArray:
-    """The variable, with all that the rest of the file says about it as coordinates."""
-    variable = dataset.variables[name]
-    coords: dict[Hashable, xr.Variable] = {}
-    for key, other in dataset.variables.items():
-        if other.ndim <= 1 and set(other.dims) <= set(variable.dims):
-            if str(other.attrs.get("standard_name")) == REFERENCE_TIME and key not in other.dims:
+def _labelled(
+    name: str,
+    values: xr.Variable,
+    variables: Variables,
+    planes: Variables,
+    attrs: Mapping[Any, Any],
+) -> xr.DataArray:
+    """The rain, with all that the rest of the file says about it as coordinates."""
+    coords = {"rho_hv" if str(key).lower() in RHO_HV else key: each for key, each in planes.items()}
+    for key, other in variables.items():
+        if other.ndim and other.size == 1 and not set(other.dims) <= set(values.dims):
+            other = other.squeeze()  # such as a time axis of length 1 beside the map
+        if other.ndim <= 1 and set(other.dims) <= set(values.dims):
+            if is_reference(key, other) and key not in other.dims:
                 coords[REFERENCE_TIME] = other.load()
-            elif key in dataset.coords or role_of(key, other) or projection.is_mapping(other):
+            elif other.dims == (key,) or role_of(key, other) or projection.is_mapping(other):
                 coords[key] = other.load()
-        elif str(key).lower() in _RHO_HV and set(other.dims) == set(variable.dims):
-            coords["rho_hv"] = _deferred(path, key, other)
-        elif projection.is_mapping(other):
-            coords[key] = xr.Variable((), 0, other.attrs)
-    mappings = [key for key, coord in coords.items() if projection.is_mapping(coord)]
-    # A PROJ string says more than pysteps' grid mappings, which lack the ellipsoid.
-    complete = any("crs_wkt" in coords[key].attrs for key in mappings)
-    if not complete and (mapping := projection.mapping_from_text(dataset.attrs | variable.attrs)):
-        coords = {key: coord for key, coord in coords.items() if key not in mappings}
-        coords["crs"] = xr.Variable((), 0, mapping)
-    if (period := _period(dataset, coords)) is not None:
-        coords[PERIOD] = period
-    values = _deferred(path, name, variable)
-    shared = {key: dataset.attrs[key] for key in ("zr_a", "zr_b", *FLAGS) if key in dataset.attrs}
-    values.attrs = shared | values.attrs
-    if not {"y", "x"} <= {role_of(key, coord) for key, coord in coords.items() if coord.ndim}:
-        coords |= _from_latitudes(dataset, variable)
-    array = xr.DataArray(values, xr.Coordinates(coords, indexes={}))
+    dated = [key for key, coord in coords.items() if role_of(key, coord) == "time"]
+    for key in dated if len(dated) > 1 else ():
+        if is_reference(key, coords[key]):  # a dimension, with the valid times beside it
+            coords[REFERENCE_TIME] = coords[key].to_base_variable()
+    if not dated and sum(size > 1 for size in values.shape) == 2:
+        stamp = attrs.get("nominal_product_time")
+        if stamp is not None and (time := time_in(str(stamp))) is not None:
+            coords["time"] = xr.Variable((), time)
+    values.attrs = {
+        k: attrs[k] for k in ("zr_a", "zr_b", *FLAGS, *NOTES) if k in attrs
+    } | values.attrs
+    array = _mapped(xr.DataArray(values, xr.Coordinates(coords, indexes={}), name=name), attrs)
     array.encoding = values.encoding
     unnamed = all(re.fullmatch(r"(phony_)?dim_\d+", str(dim)) for dim in array.dims)
     if unnamed and array.ndim <= 3 and not any(coord.ndim for coord in coords.values()):
@@ -188,57 +196,19 @@ def _labelled(path: Path, dataset: xr.Dataset, name: Hashable) -> xr.DataArray:
     return array
 
 
-def _from_latitudes(dataset: xr.Dataset, rain: xr.Variable) -> dict[Hashable, xr.Variable]:
-    """y and x for a file that gives only 2-D latitudes and longitudes.
+def _mapped(array: xr.DataArray, attrs: Mapping[Any, Any]) -> xr.DataArray:
+    """The variable's grid mapping wins. Without one, a projection in the file's `attrs` serves.
 
-    If those follow the axes, they are the coordinates. Otherwise the projection is unknown, and
-    the grid is a local one with the spacing and directions found at its middle.
+    pysteps' grid mappings lack the ellipsoid, or all parameters, which its PROJ string has.
     """
-    planes = {
-        role_of(key, variable): variable
-        for key, variable in dataset.variables.items()
-        if variable.ndim == 2 and set(variable.dims) <= set(rain.dims)
-    }
-    if not {"y", "x"} <= planes.keys():
-        return {}
-    check_map(*planes["y"].shape)
-    latitude = planes["y"].load()
-    if np.ptp(latitude.values[0]) > np.ptp(latitude.values[:, 0]):
-        latitude = latitude.T
-    (y_dim, x_dim), lat = latitude.dims, latitude.values
-    lon = planes["x"].transpose(y_dim, x_dim).values
-    if np.ptp(lat, axis=1).max() < 1e-4 and np.ptp(lon, axis=0).max() < 1e-4:
-        y, x = lat[:, 0], lon[0]
-        units = "degrees_north", "degrees_east"
-    else:
-        row, column = (size // 2 - 1 for size in lat.shape)
-        here, beside = (row, column), ((row + 1, column), (row, column + 1))
-        geod = pyproj.Geod(ellps="WGS84")
-        dy, dx = (geod.inv(lon[here], lat[here], lon[at], lat[at])[2] for at in beside)
-        y = np.arange(lat.shape[0]) * np.copysign(dy, lat[beside[0]] - lat[here])
-        x = np.arange(lat.shape[1]) * np.copysign(dx, lon[beside[1]] - lon[here])
-        units = "m", "m"
-    return {
-        y_dim: xr.Variable(y_dim, y, {"units": units[0], "axis": "Y"}),
-        x_dim: xr.Variable(x_dim, x, {"units": units[1], "axis": "X"}),
-    }
-
-
-def _period(dataset: xr.Dataset, coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:
-    """The seconds that each frame covers, from CF time bounds or the Bureau's `start_time`."""
-    if re.search(r"cdo .*\b(tim|timsel|hour|day)sum\b", str(dataset.attrs.get("history"))):
-        return None  # CDO bounds a sum by its first and last stamps, which is one frame short
-    for key, time in coords.items():
-        if role_of(key, time) != "time":
-            continue
-        bounds = str(time.attrs.get("bounds"))
-        if bounds in dataset.variables:
-            edges = xr.Variable("edge", dataset[bounds].values.ravel(), time.attrs)
-            start, end = to_utc(edges).reshape(-1, 2).T
-        elif key == "valid_time" and "start_time" in coords:
-            start, end = to_utc(coords["start_time"]), to_utc(time)
-        else:
-            continue
-        if (end != start).all():
-            return xr.Variable(time.dims, np.abs(seconds(end - start)).reshape(time.shape))
-    return None
+    found = [key for key, coord in array.coords.variables.items() if projection.is_mapping(coord)]
+    if found and not str(attrs.get("source")).startswith("pysteps v"):
+        with contextlib.suppress(InputError):
+            if projection.mapping_name(array) in found or not projection.is_geographic(
+                array[found[0]].attrs
+            ):
+                projection.to_crs(projection.find_mapping(array)[1])
+                return array
+    if mapping := projection.mapping_from_text({**attrs, **array.attrs}):
+        return array.drop_vars(found).assign_coords(crs=xr.Variable((), 0, mapping))
+    return array

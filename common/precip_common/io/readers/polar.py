@@ -1,17 +1,13 @@
-"""Polar volumes from one or several radars, gathered into cycles and gridded on demand."""
+"""One file of polar data: what it holds, and its sweeps."""
 
 import contextlib
 import dataclasses
-import filecmp
-import functools
-import itertools
 import shutil
 import struct
 import tempfile
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,21 +15,17 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields.limits import check_map
-from precip_common.fields.times import duration, iso, seconds
-from precip_common.fields.units import DBZ, NO_ECHO
-from precip_common.io.gridding import Gridder, Site, Sweep, grid_around
-from precip_common.io.lazy import Keys, on_demand, select
+from precip_common.fields.units import NO_ECHO
+from precip_common.io.gridding import Site, Sweep
 from precip_common.io.readers import odim
-from precip_common.io.readers.base import FileError, Options, head, naming, require, seekable
+from precip_common.io.readers.base import head, naming, require, seekable
 
-LEVELS = tuple(range(500, 8001, 500))
-RADIUS = 192_000.0  # there a 0.5 degree beam is 4 km up, and passes over shallow rain
-_CYCLE = 600.0  # seconds, where no radar has scanned twice
-_WAITING = 16  # gridded rho_hv kept until it is asked for, which spares decoding a file twice
 _NAMES = {
     "dbz": ("DBZH", "DBZ", "REF", "reflectivity", "reflectivity_horizontal", "DBZV", "TH", "DBTH"),
     "rho_hv": ("RHOHV", "RHO", "cross_correlation_ratio"),
 }
+_STANDARD_NAMES = {"dbz": "equivalent_reflectivity_factor", "rho_hv": "cross_correlation_ratio_hv"}
+_FLOOR = -30.0  # dBZ; the codes that writers use for no echo are at most this
 
 
 @dataclass(frozen=True)
@@ -47,6 +39,8 @@ class Scan:
     reach: float  # metres
     moments: set[str]
     elevation: float | None = None  # where it holds a single sweep
+    faulty: int = 0  # sweeps that the radar marks as a malfunction
+    variable: str | None = None  # the user's choice of reflectivity
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -54,10 +48,24 @@ class Scan:
         return sorted(self.moments), None if self.elevation is None else round(self.elevation, 1)
 
 
-def describe(path: Path, format: str, known: Sequence[Scan] = ()) -> Scan:
+def describe(
+    path: Path, format: str, known: Sequence[Scan] = (), variable: str | None = None
+) -> Scan:
     """What gathering needs to know of a file. `known` are the files described before it."""
     if format == "odim":
-        return Scan(path, format, *odim.describe_volume(path))
+        scan = Scan(path, format, **odim.describe_volume(path, variable), variable=variable)
+    else:
+        scan = _describe(path, format, known, variable)
+    latitude, longitude, _ = scan.site
+    if not (np.isfinite(scan.site).all() and abs(latitude) <= 90 and (latitude or longitude)):
+        raise InputError(
+            "It does not state the radar's position, as NEXRAD files before 2008 do not. Add the "
+            "latitude and longitude, for example by saving it as CfRadial with Py-ART's `station=`."
+        )
+    return scan
+
+
+def _describe(path: Path, format: str, known: Sequence[Scan], variable: str | None) -> Scan:
     if format == "nexradlevel2" and known and known[-1].format == format:
         # Opening takes seconds, but the first 24 bytes give the time and the station.
         days, milliseconds, station = struct.unpack_from(">II4s", head(path), 12)
@@ -68,18 +76,32 @@ def describe(path: Path, format: str, known: Sequence[Scan] = ()) -> Scan:
         site = Site(*(float(tree[key].mean()) for key in ("latitude", "longitude", "altitude")))
         sweep = next(child for name, child in tree.children.items() if name.startswith("sweep"))
         start = np.nanmin(sweep.dataset["time"].values)
-        reach, moments = float(sweep["range"].max()), set(_moments(sweep.dataset))
-    return Scan(path, format, site, start, reach, moments)
+        reach, moments = float(sweep["range"].max()), set(_moments(sweep.dataset, variable))
+        first_serves = "dbz" in moments and _is_level(sweep.dataset)
+    if not first_serves:
+        with _tree(path, format) as tree:
+            if not (sweeps := list(filter(_is_level, _children(tree)))):
+                raise InputError("It holds vertical sections (RHI), not sweeps. Leave it out.")
+            moments = {moment for each in sweeps for moment in _moments(each, variable)}
+    return Scan(path, format, site, start, reach, moments, variable=variable)
+
+
+def _children(tree: xr.DataTree) -> Iterator[xr.Dataset]:
+    nodes = (node.dataset for name, node in tree.children.items() if "sweep" in name)
+    return (sweep for sweep in nodes if sweep["azimuth"].size)
+
+
+def _is_level(sweep: xr.Dataset) -> bool:
+    return bool(np.ptp(np.nanpercentile(sweep["elevation"].values, [5, 95])) <= 5)
 
 
 def read_sweeps(scan: Scan) -> list[Sweep]:
     """The sweeps of one file."""
     with naming(scan.path):
         if scan.format == "odim":
-            return list(odim.read_sweeps(scan.path))
+            return list(odim.read_sweeps(scan.path, scan.variable))
         with _tree(scan.path, scan.format) as tree:
-            children = (node.dataset for name, node in tree.children.items() if "sweep" in name)
-            return [sweep for child in children if (sweep := _sweep(child, scan.format))]
+            return [sweep for child in _children(tree) if (sweep := _sweep(child, scan))]
 
 
 @contextlib.contextmanager
@@ -95,24 +117,51 @@ def _tree(path: Path, format: str, **options: int) -> Iterator[xr.DataTree]:
             yield tree
 
 
-def _moments(sweep: xr.Dataset) -> dict[str, xr.DataArray]:
-    return {
-        moment: sweep[name]
-        for moment, names in _NAMES.items()
-        for name in reversed(names)
-        if name in sweep
-    }
+def _moments(sweep: xr.Dataset, variable: str | None) -> dict[str, xr.DataArray]:
+    """By the user's choice, a customary name or the standard name."""
+    found = {}
+    for moment, names in _NAMES.items():
+        standard = (
+            k
+            for k, v in sweep.data_vars.items()
+            if str(v.attrs.get("standard_name"))
+            .removeprefix("radar_")
+            .startswith(_STANDARD_NAMES[moment])
+        )
+        candidates = [variable] if variable and moment == "dbz" else [*names, *standard]
+        if name := next((name for name in candidates if name in sweep), None):
+            found[moment] = sweep[name]
+    return found
 
 
-def _sweep(sweep: xr.Dataset, format: str) -> Sweep | None:
+def _unobserved(sweep: xr.Dataset, dbz: xr.DataArray, data: np.ndarray) -> np.ndarray:
+    """Which of CfRadial's gates were not observed, as far as the file tells.
+
+    Its one fill value mostly marks gates without signal. It does not where no echo has a code of
+    its own, where a sweep has other moments but no reflectivity, or while the antenna moves on.
+    """
+    filled = ~(np.abs(data) < 200)
+    others = (each for each in sweep.data_vars.values() if each.shape == dbz.shape)
+    if filled.all() and any((np.abs(each.values) < 200).any() for each in others):
+        return filled
+    floor = data[~filled].min(initial=0)
+    coded = {"_Undetect", "undetect"} & dbz.attrs.keys() or (
+        floor <= _FLOOR and (data == floor).mean() > 0.05
+    )
+    unobserved = filled & bool(coded)
+    if "antenna_transition" in sweep:
+        unobserved[sweep["antenna_transition"].values == 1] = True
+    return unobserved
+
+
+def _sweep(sweep: xr.Dataset, scan: Scan) -> Sweep | None:
     """A sweep at constant elevation, with no echo told from no data as its format allows.
 
     Rainbow, IRIS and NEXRAD give the lowest code to gates below the detection threshold, and
-    NEXRAD the next to range-folded ones. CfRadial has one fill value, which mostly marks gates
-    without signal, so it is taken as no echo.
+    NEXRAD the next to range-folded ones.
     """
-    moments = _moments(sweep)
-    if not moments or np.ptp(sweep["elevation"].values) > 5:  # a vertical section
+    moments, format = _moments(sweep, scan.variable), scan.format
+    if not moments or not _is_level(sweep):
         return None
     check_map(sweep["azimuth"].size, sweep["range"].size)
     values = {}
@@ -125,112 +174,17 @@ def _sweep(sweep: xr.Dataset, format: str) -> Sweep | None:
             )
             nothing |= code == 0
             data[(code == 1) & (format == "nexradlevel2")] = np.nan
+        elif format.startswith("cfradial") and name == "dbz":
+            unobserved = _unobserved(sweep, moment, data)
+            code = moment.attrs.get("_Undetect", moment.attrs.get("undetect", np.nan))
+            gain, offset = (
+                moment.encoding.get(*pair) for pair in (("scale_factor", 1), ("add_offset", 0))
+            )
+            nothing = (nothing | np.isclose(data, code * gain + offset)) & ~unobserved
+            data[unobserved] = np.nan
         data[nothing] = NO_ECHO if name == "dbz" else np.nan
         values[name] = data
     ranges = sweep["range"].values
     gate = float(ranges[-1] - ranges[0]) / (len(ranges) - 1)
     elevation = float(np.median(sweep["elevation"].values))
     return Sweep(elevation, sweep["azimuth"].values, float(ranges[0]), gate, values)
-
-
-def networks(scans: Sequence[Scan], options: Options) -> list[list[Scan]]:
-    """The scans in groups of radars whose grids would touch, directly or through others."""
-    groups: list[set[Site]] = []
-    for site in {scan.site for scan in scans}:
-        reach = 2 * (options.radius or RADIUS)
-        near = [group for group in groups if min(map(site.distance, group)) <= reach]
-        groups = [group for group in groups if group not in near] + [{site}.union(*near)]
-    return [[scan for scan in scans if scan.site in group] for group in sorted(groups, key=min)]
-
-
-def gather(scans: Sequence[Scan]) -> dict[np.datetime64, list[Scan]]:
-    """The files of each cycle, under its time: the first ray of the radar that scans most often.
-
-    Other radars join the nearest cycle. Where that radar skipped one, they keep its rhythm.
-    """
-    by_site = defaultdict(list)
-    for scan in sorted(scans, key=lambda scan: scan.start):
-        by_site[round(scan.site.latitude, 3), round(scan.site.longitude, 3)].append(scan)
-    radars = sorted(map(_volumes, by_site.values()), key=len, reverse=True)
-    anchors = np.array([volume[0].start for volume in radars[0]])
-    step = float(seconds(np.diff(anchors)).min()) if len(anchors) > 1 else _CYCLE
-    cycles: dict[np.datetime64, list[Scan]] = defaultdict(list)
-    for volume in itertools.chain(*radars):
-        lags = seconds(volume[0].start - anchors)
-        time = anchors[np.abs(lags).argmin()]
-        if np.abs(lags).min() > step / 2:
-            before = max(int((lags > 0).sum()) - 1, 0)
-            time = anchors[before] + duration(step * round(lags[before] / step))
-        cycles[time] += volume
-    return cycles
-
-
-def _volumes(scans: list[Scan]) -> list[list[Scan]]:
-    """One radar's files, in order of time, joined where they hold parts of one volume."""
-    starts = np.unique([scan.start for scan in scans if scan.content == scans[0].content])
-    cycle = float(seconds(np.diff(starts)).min()) if len(starts) > 1 else _CYCLE
-    volumes: list[list[Scan]] = [[]]
-    for scan in scans:
-        twin = next((other for other in volumes[-1] if other.content == scan.content), None)
-        if twin and twin.start == scan.start:
-            if filecmp.cmp(twin.path, scan.path, shallow=False):
-                continue
-            raise InputError(
-                f"{twin.path} and {scan.path} have the duplicate time {iso(scan.start)} "
-                "but conflicting contents. Remove one of them."
-            )
-        if twin or (volumes[-1] and seconds(scan.start - volumes[-1][0].start) > 0.95 * cycle):
-            volumes.append([])
-        volumes[-1].append(scan)
-    return volumes
-
-
-@dataclass
-class _Cycles:
-    gridder: Gridder
-    cycles: list[list[Scan]]
-    waiting: dict[int, np.ndarray] = field(default_factory=dict)
-
-    def read(self, moment: str, index: int, keys: Keys) -> np.ndarray:
-        values = self.waiting.pop(index, None) if moment == "rho_hv" else None
-        if values is None:
-            volumes = [(scan.site, read_sweeps(scan)) for scan in self.cycles[index]]
-            values = self.gridder.grid(volumes, moment)
-            both = moment == "dbz" and any("rho_hv" in scan.moments for scan in self.cycles[index])
-            if both and len(self.waiting) < _WAITING:
-                self.waiting[index] = self.gridder.grid(volumes, "rho_hv")
-        return select(values, keys)
-
-
-def read(
-    scans: Sequence[Scan], options: Options
-) -> Iterator[tuple[tuple[Path, ...], xr.DataArray]]:
-    """For each cycle, its files and its reflectivity (z, y, x), all on one grid."""
-    with_echo = [scan for scan in scans if "dbz" in scan.moments]
-    if not with_echo:
-        raise FileError(scans[0].path, "It holds no reflectivity. Give that file with it.")
-    cycles = {
-        time: [scan for scan in files if scan.moments]
-        for time, files in gather(scans).items()
-        if any("dbz" in scan.moments for scan in files)
-    }
-    sites = sorted({scan.site for scan in with_echo})
-    radius = options.radius or min(RADIUS, max(scan.reach for scan in with_echo))
-    grid = options.grid or grid_around(sites, radius, options.pixel_size or 1000.0)
-    levels = np.unique(np.asarray(LEVELS if options.levels is None else options.levels, float))
-    datum = min(site.altitude for site in sites)
-    reader = _Cycles(Gridder(grid, levels + datum), list(cycles.values()))
-    heights = {
-        "units": "m",
-        "long_name": f"height above the lowest antenna, which is {datum:g} m above sea level",
-        "reference_altitude": datum,
-    }
-    sizes = dict(zip("zyx", (len(levels), *grid.shape), strict=True))
-    blank = grid.standard().label(np.broadcast_to(np.float32(0), grid.shape), {})
-    for index, (time, files) in enumerate(cycles.items()):
-        coords = {**blank.coords.variables, "time": time, "z": ("z", levels, heights)}
-        if any("rho_hv" in scan.moments for scan in files):
-            coords["rho_hv"] = on_demand(sizes, functools.partial(reader.read, "rho_hv", index))
-        attrs = {"units": DBZ, "format": f"polar {files[0].format}, {len(sites)} radar(s)"}
-        values = on_demand(sizes, functools.partial(reader.read, "dbz", index), attrs)
-        yield tuple(scan.path for scan in files), xr.DataArray(values, coords)

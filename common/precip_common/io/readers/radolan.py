@@ -16,7 +16,12 @@ from precip_common.io.readers.base import Options, composite, contents, head
 
 SIGNATURE = re.compile(rb"[A-Z%][A-Z0-9]\d{15}BY")
 _BYTE_PRODUCTS = ("RX", "WX", "EX")  # reflectivity in RVP6 units, one byte a pixel
-_NOT_RAIN = ("RD", "RE", "FS", "FQ", "%M", "%J", "%Y")  # differences, snow and shares
+_WEEKS = ("W1", "W2", "W3", "W4")  # whose INT counts tens of minutes
+_DEPTHS = (  # in mm. The other products are classes, differences, snow, shares and warnings.
+    *("RO", "RK", "RZ", "RY", "RH", "RJ", "RP", "RT", "RC", "RI", "RG", "RB", "RA", "RM", "RL"),
+    *("RN", "RR", "RU", "RW", "YW", "RQ", "RS", "RV", "EZ", "EY", "EH", "EB", "EW"),
+    *("S2", "S3", "SQ", "SH", "SF", "SM", "SZ", "SJ", "SY", "D2", "D3", *_WEEKS),
+)
 # Kilometres from a grid's south and west edges to 51 N, 9 E.
 _ORIGINS = {
     (900, 900): (450, 450),
@@ -38,7 +43,7 @@ def read(path: Path, options: Options) -> xr.DataArray:
 
     size = re.search(r"GP *(\d+)x *(\d+)", fields)
     shape = (int(size[1]), int(size[2])) if size else (0, 0)
-    if shape not in _ORIGINS or product in _NOT_RAIN:
+    if shape not in _ORIGINS or product not in (*_DEPTHS, *_BYTE_PRODUCTS, "WN"):
         raise InputError(
             f"The RADOLAN product {product} of {shape[0]} x {shape[1]} is not rain or reflectivity "
             f"on one of the 1 km grids {', '.join(map(str, _ORIGINS))}. Leave it out."
@@ -49,17 +54,18 @@ def read(path: Path, options: Options) -> xr.DataArray:
     below, left = _ORIGINS[shape]
     y, x = centres(shape, north + 1000 * (shape[0] - below), east - 1000 * left, 1000, 1000)
     time = datetime.datetime.strptime(header[2:8] + header[13:17], "%d%H%M%m%y")
-    time += datetime.timedelta(minutes=number("VV", 0))
+    lead = datetime.timedelta(minutes=number("VV", 0))
     precision = 10.0 ** number("PR E", 0)
     return composite(
         functools.partial(_decode, path, product, shape, precision),
         placed(y, x, crs),
-        time,
+        time + lead,
         {
             "units": DBZ if product in (*_BYTE_PRODUCTS, "WN") else "mm",
             "format": f"RADOLAN {product}",
         },
-        number("INT", 0) * (86400 if number(r"\dU", 0) == 1 else 60),
+        number("INT", 0) * (86400 if number(r"\dU", 0) == 1 else 600 if product in _WEEKS else 60),
+        time if "VV" in fields else None,
     )
 
 

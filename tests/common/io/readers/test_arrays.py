@@ -75,6 +75,43 @@ def test_a_geotiff_that_gdal_made_from_netcdf_keeps_its_times(rain, write_tiff, 
     xr.testing.assert_allclose(open_rain(path), rain, atol=0.0051)
 
 
+FMI = """<GDALMetadata><Item name="Observation time">202406011200</Item>
+<Item name="Quantity" unit="dBZ">Corrected reflectivity</Item><Item name="Gain">0.5</Item>
+<Item name="Offset">-20</Item><Item name="Nodata">255</Item><Item name="Undetect">0</Item>
+</GDALMetadata>"""
+PLAIN = {"GAIN": 0.5, "OFFSET": -20, "nodata": 255, "undetect": 0, "units": "dBZ"}
+
+
+@pytest.mark.parametrize("tags", [{"GDAL_METADATA": FMI}, PLAIN | {"time": "2024-06-01T12:00"}])
+def test_a_geotiffs_tags_calibrate_its_counts(rain, write_tiff, tmp_path, tags):
+    counts = np.resize([0, 100, 255], (1, 7, 9))
+    path = write_tiff(tmp_path / "a.tif", counts / 100, scales=[1])
+    with pytest.importorskip("rasterio").open(path, "r+") as tiff:
+        tiff.update_tags(**tags)
+    opened = open_rain(path)
+    assert_array_equal(opened, np.resize([-32, 30, np.nan], counts.shape))
+    assert opened["time"] == rain["time"][0]
+
+
+def test_a_geotiff_of_heights_is_not_rain(rain, write_tiff, tmp_path):
+    with pytest.raises(InputError, match="nothing says it is rain"):
+        open_rain(write_tiff(tmp_path / "dem_20240601.tif", rain.values[:1], units=["metre"]))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("1717243200", "1717243500"),
+        ("1717243200000", "1717243500000"),
+        ("2406011200", "2406011205"),
+    ],
+)
+def test_names_that_count_seconds_or_omit_the_century(rain, tmp_path, names):
+    for name, frame in zip(names, rain.values, strict=False):
+        np.save(tmp_path / f"VMI_{name}.npy", frame)
+    assert_array_equal(open_rain(tmp_path, **FLAGS)["time"], rain["time"][:2])
+
+
 def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
     for module, extra, start in ("rasterio", "geotiff", b"II*\0"), ("xradar", "polar", b"AR2V"):
         monkeypatch.setitem(sys.modules, module, None)

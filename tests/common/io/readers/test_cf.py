@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from precip_common import InputError
 from precip_common.fields import Grid, to_field
-from precip_common.io import open_rain
+from precip_common.fields.projection import to_mapping
+from precip_common.io import open_rain, write_netcdf
 
 MINUTE = np.timedelta64(1, "m")
 
@@ -179,3 +180,141 @@ def test_an_absent_compression_filter_is_named(rain, save):
             packed.dims[axis].attach_scale(file[name])
     with pytest.raises(InputError, match=r"plug-in, such as zstd.*nccopy"):
         open_rain(path, variable="packed").load()
+
+
+def test_2d_latitudes_follow_the_grid_into_the_output(rain, save, tmp_path):
+    placed = with_latitudes(rain).sortby("y").drop_vars(["y", "x", "crs"])
+    for given in open_rain(save(placed)), placed:
+        grid = to_field(given).grid
+        assert_allclose(grid.label(rain.values[0], {})["lat"], placed["lat"], atol=1e-5)
+    fine = grid.cropped(slice(1, 5), slice(2, 6)).refined(2)
+    exact = Grid.of(rain[:, 1:5, 2:6]).refined(2).label(np.ones((8, 8)), {})
+    write_netcdf(fine.label(np.ones((8, 8)), {}), tmp_path / "out.nc")
+    stored = xr.load_dataarray(tmp_path / "out.nc", engine="h5netcdf")
+    for name in "lat", "lon":
+        assert_allclose(stored[name], with_latitudes(exact).sortby("y")[name], atol=1e-4)
+    moved = placed.assign_coords(lon=placed["lon"] + 1)
+    assert not grid.matches(to_field(moved).grid)
+
+
+def test_2d_latitudes_and_a_mapping_give_y_and_x(rain, save):
+    opened = open_rain(save(with_latitudes(rain).drop_vars(["y", "x"])))
+    assert Grid.of(opened).matches(Grid.of(rain))
+
+
+def test_the_grid_mapping_of_the_axes_wins(rain, save):
+    bare = {key: value for key, value in rain["crs"].attrs.items() if key != "crs_wkt"}
+    dataset = rain.drop_vars("crs").to_dataset().assign_attrs(crs="EPSG:32632")
+    dataset["a"], dataset["b"] = ((), 0, to_mapping("EPSG:25832")), ((), 0, bare)
+    for stated in "b", "a: lat lon b: x y":
+        dataset["precip_rate"].attrs["grid_mapping"] = stated
+        assert Grid.of(open_rain(save(dataset))).middle() == pytest.approx(Grid.of(rain).middle())
+
+
+def test_a_geographic_mapping_does_not_place_metres(rain, save):
+    wrong = with_latitudes(rain).assign_coords(crs=((), 0, to_mapping("EPSG:4326")))
+    grid = Grid.of(open_rain(save(wrong)))
+    assert grid.crs is None and grid.middle() == pytest.approx(Grid.of(rain).middle())
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1])  # as CF has it, and in metres all the same
+def test_a_false_origin_on_axes_in_km(rain, save, scale):
+    mapping = {key: value for key, value in rain["crs"].attrs.items() if key != "crs_wkt"}
+    mapping |= {key: mapping[key] * scale for key in ("false_easting", "false_northing")}
+    km = {axis: (axis, rain[axis].values / 1000, {"units": "km"}) for axis in "yx"}
+    opened = open_rain(save(rain.assign_coords(**km, crs=((), 0, mapping))))
+    assert Grid.of(opened).middle() == pytest.approx(Grid.of(rain).middle())
+
+
+def test_the_middle_of_a_rotated_grid_is_in_true_degrees(rain):
+    pole = {"grid_north_pole_latitude": 40.0, "grid_north_pole_longitude": -170.0}
+    mapping = (), 0, pole | {"grid_mapping_name": "rotated_latitude_longitude"}
+    axes = {
+        a: (a, (np.arange(n) - n // 2) / 50, {"units": "degrees"}) for a, n in (("y", 7), ("x", 9))
+    }
+    assert Grid.of(rain.assign_coords(**axes, crs=mapping)).middle() == pytest.approx((50, 10))
+
+
+def test_a_stated_pixel_size_wins(rain, save, caplog):
+    km = rain.assign_coords(y=4000.0 - 24 * np.arange(7), x=3000.0 + 24 * np.arange(9))
+    grid = Grid.of(open_rain(save(km), pixel_size=24_000))
+    assert (grid.spacing, grid.x[0], grid.crs) == ((24_000, 24_000), 3e6, Grid.of(rain).crs)
+    opened = open_rain(save(rain), pixel_size=500)
+    assert Grid.of(opened).spacing == (500, 500) and "as 500 m" in opened.attrs["assumed"]
+    assert "taken as metres" in open_rain(save(km.drop_vars("crs"))).attrs["assumed"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "limits"),
+    [
+        ("u1", {"valid_range": np.array([1, 250], "u1")}),
+        ("u1", {"valid_min": np.uint8(1), "valid_max": np.uint8(250)}),
+        ("u1", {"valid_range": np.array([1.0, 250.0])}),
+        ("i2", {"valid_range": np.array([0.1, 25], "f4")}),
+        ("i1", {"valid_range": np.array([1, -6], "i1"), "_Unsigned": "true"}),
+    ],
+)
+def test_values_outside_the_valid_range_are_missing(rain, save, dtype, limits):
+    counts = np.resize([0, 1, 30, 250, 251], rain.shape)
+    packed = rain.copy(data=counts.astype(dtype)).assign_attrs(limits, scale_factor=0.1)
+    expected = np.resize([np.nan, 0.1, 3, 25, np.nan], rain.shape)
+    path = save(packed)
+    assert_allclose(open_rain(path), expected, rtol=1e-6)
+    with xr.open_dataarray(path, engine="h5netcdf") as decoded:
+        assert_allclose(to_field(decoded).values, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [
+        ("realwaterdepth", {"units": "m"}),
+        ("terrain", {"units": "mm"}),
+        ("u10", {"units": "m s-1"}),
+        ("precipitable_water", {"units": "kg m-2"}),
+        ("pet", {"units": "mm/day"}),
+        ("flux", {"units": "mm h-1", "standard_name": "water_evapotranspiration_flux"}),
+    ],
+)
+def test_other_quantities_in_rains_units_are_refused(rain, save, name, attrs):
+    path = save(rain.rename(name).assign_attrs(attrs))
+    with pytest.raises(InputError, match=f"clearly the rain.*{name}"):
+        open_rain(path)
+    assert open_rain(path, variable=name).shape == rain.shape
+
+
+@pytest.mark.parametrize("store", ["a.HDF5", "a.zarr"])
+def test_groups_as_in_imerg(rain, tmp_path, store):
+    time = "time", 300 * np.arange(4), {"units": "seconds since 2024-06-01 12:00:00 UTC"}
+    grid = (
+        rain.transpose("time", "x", "y").assign_coords(time=time).to_dataset(name="precipitation")
+    )
+    grid["time"].attrs["calendar"] = "julian"
+    below = xr.Dataset({"IRprecipitation": (2 * grid["precipitation"]).variable})
+    tree = xr.DataTree.from_dict({"Grid": grid, "Grid/Intermediate": below})
+    if store == "a.zarr":
+        tree.to_zarr(tmp_path / store, consolidated=False)
+    else:
+        tree.to_netcdf(tmp_path / store, engine="h5netcdf")
+    xr.testing.assert_equal(open_rain(tmp_path), rain)
+    xr.testing.assert_equal(open_rain(tmp_path, variable="IRprecipitation"), 2 * rain)
+
+
+def test_a_time_axis_beside_the_map(rain, save):
+    dataset = rain[0].drop_vars("time").to_dataset().assign_coords(time=rain["time"].values[:1])
+    xr.testing.assert_equal(open_rain(save(dataset)), rain[:1])
+
+
+def test_valid_times_come_before_a_dimension_of_reference_times(rain, save):
+    starts = "time", rain["time"].values - 60 * MINUTE, {"standard_name": "forecast_reference_time"}
+    opened = open_rain(
+        save(rain.assign_coords(time=starts, valid_time=("time", rain["time"].values)))
+    )
+    assert_array_equal(opened["time"], rain["time"])
+    assert opened["forecast_reference_time"] == starts[1][0]
+
+
+def test_a_30th_of_february_is_refused_by_its_calendar(rain, save):
+    pytest.importorskip("cftime")
+    time = "time", 57.0 + np.arange(4), {"units": "days since 2000-01-01", "calendar": "360_day"}
+    with pytest.raises(InputError, match="360_day calendar"):
+        open_rain(save(rain.assign_coords(time=time)))

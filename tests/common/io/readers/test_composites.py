@@ -62,6 +62,44 @@ def test_odim_layers_have_their_own_gain(write_hdf5, tmp_path):
     assert_array_equal(opened[0, :, 1], [[5, 7.5, 10], [11, 16, 21]])
 
 
+def span(start, end):
+    return {"startdate": "20240601", "starttime": start, "enddate": "20240601", "endtime": end}
+
+
+def test_each_odim_dataset_has_its_own_time(write_hdf5, tmp_path):
+    nodes = odim_nodes("ACRR", "what")
+    nodes |= {"dataset2/what": span("113500", "114500"), "dataset2/data1/data": RAW}
+    opened = open_rain(write_hdf5(tmp_path / "a.h5", nodes))
+    assert_array_equal(opened["time"], NOON - np.array([15, 0]))
+    assert_array_equal(opened[:, 1, 0], [66, 44])
+    assert "forecast_reference_time" not in opened.coords
+
+
+def test_a_run_of_the_dwd_keeps_its_analysis_and_its_reference_time(write_hdf5, tmp_path):
+    for name, times, simulated in (
+        ("0", ("115500", "120000"), "False"),
+        ("5", ("120000", "120500"), "True"),
+    ):
+        nodes = odim_nodes("ACRR") | {
+            "dataset1/what": span(*times),
+            "how": {"simulated": simulated},
+        }
+        write_hdf5(tmp_path / name, nodes)
+    opened = open_rain(tmp_path)
+    assert_array_equal(opened["time"], NOON + np.array([0, 5]))
+    assert opened["forecast_reference_time"] == NOON
+
+
+def test_odim_as_denmark_writes_it_and_with_no_projection(write_hdf5, degrees_of, tmp_path):
+    nodes = odim_nodes("DBZH", "what")
+    nodes["dataset1/data1"] = {"quantity": nodes["what"].pop("quantity")}
+    nodes["where"] = {"lat": 56.0, "lon": 10.0, "xscale": 0.5, "yscale": 0.5}
+    opened = open_rain(write_hdf5(tmp_path / "a.h5", nodes))
+    assert_array_equal(opened, [[[np.nan, -32, 6], [11, 16, 21]]])
+    assert Grid.of(opened).middle() == pytest.approx((56, 10))
+    assert Grid.of(opened).spacing == (500, 500) and "centred" in opened.attrs["assumed"]
+
+
 def test_odim_without_rain_is_refused(write_hdf5, tmp_path):
     with pytest.raises(InputError, match="holds QIND"):
         open_rain(write_hdf5(tmp_path / "a.h5", odim_nodes("QIND")))
@@ -96,6 +134,19 @@ def test_knmi(write_hdf5, degrees_of, tmp_path, quantity, formula, missing, valu
     assert_allclose(opened.values.ravel(), [np.nan, *values], rtol=1e-6)
     assert opened["time"] == NOON
     assert_allclose(degrees_of(opened, 0, 0), (0, 55.974), atol=0.01)  # KNMI's stated corner
+
+    for n, kind in (2, quantity), (3, "QUALITY_[-]"):
+        nodes |= {
+            f"image{n}/{part}": nodes[f"image1/{part}"] for part in ("image_data", "calibration")
+        }
+        nodes[f"image{n}"] = {"image_geo_parameter": kind}
+    for n in 1, 2:
+        nodes[f"image{n}"]["image_datetime_valid"] = f"01-JUN-2024;12:0{5 * n - 5}:00.000"
+    nodes["overview"]["product_datetime_end"] = "01-JUN-2024;14:00:00.000"
+    run = open_rain(write_hdf5(tmp_path / "a.h5", nodes))
+    assert_array_equal(run["time"], NOON + np.array([0, 5]))
+    assert_array_equal(run[1], opened[0])
+    assert run["forecast_reference_time"] == NOON
 
 
 def grib(product, reference, raw, bits=16, shape=None):
@@ -165,6 +216,7 @@ def radolan(path, product, fields, first, dtype="<u2", shape=(900, 900)):
     [
         ("RW", "VS 3PR E-01INT  60", "<u2", [0x29C4, 0x1005, 0x89BA], [np.nan, 0.5, np.nan]),
         ("YW", "VS 3PR E-02INT   5U0", "<u2", [0, 50, 0x8005], [0, 6, 0.6]),
+        ("W1", "VS 3PR E-01INT1008", "<u2", [0, 1680], [0, 1]),
         ("RX", "VS 3PR E+00INT   5", "u1", [250, 249, 0, 145], [np.nan, np.nan, -32, 40]),
     ],
 )
@@ -183,12 +235,18 @@ def test_radolan_forecasts_on_the_wgs84_grid(tmp_path):
     path = radolan(tmp_path / "rv", "RV", "VS 5PR E-02INT   5VV 010", [100], shape=(1200, 1100))
     opened = open_rain(path)
     assert (opened["time"], opened[0, -1, 0]) == (np.datetime64("2024-06-01T12:10"), 12)
+    assert opened["forecast_reference_time"] == NOON
     assert_allclose([opened["x"][0], opened["y"][0]], [-543196.835, -3622588.862], atol=0.01)
+
+
+def test_radolan_classes_are_not_rain(tmp_path):
+    with pytest.raises(InputError, match="product HG"):
+        open_rain(radolan(tmp_path / "hg", "HG", "VS 5PR E-00INT   5", [64], "<u4"))
 
 
 def test_hourly_and_five_minute_sums_do_not_mix(tmp_path):
     radolan(tmp_path / "rw", "RW", "VS 3PR E-01INT  60", [1])
-    radolan(tmp_path / "ry", "RY", "VS 3PR E-02INT   5VV 005", [1])
+    radolan(tmp_path / "ry", "RY", "VS 3PR E-02INT   5", [1])
     with pytest.raises(InputError, match="60 and 5 minutes"):
         open_rain(tmp_path)
 

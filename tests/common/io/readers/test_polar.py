@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 
+import h5py
 import numpy as np
 import pyproj
 import pytest
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from precip_common import InputError
 from precip_common.datasets.archive import open_archive
-from precip_common.fields import to_field
+from precip_common.fields import Grid, to_field
 from precip_common.io import gridding, open_rain, write_netcdf
 from precip_common.io.readers import identify, polar
 from precip_common.settings import DataSettings
@@ -162,13 +164,14 @@ def test_training_reads_the_mosaic_that_prediction_does(write_volume, tmp_path):
     assert_allclose(mosaic.read(), expected.values[:2], rtol=1e-3, atol=1e-6)
 
 
-def test_cfradial_through_xradar_equals_odim(write_volume, tmp_path):
+def write_cfradial(path, dbz, attrs=None, **more):
     pytest.importorskip("xradar")
     rays = np.roll(np.arange(360), 77)  # a scan starts anywhere
-    dbz = np.concatenate([np.where(storm(e) > 0, 40, 9.97e36)[rays] for e in ELEVATIONS])
+    values = np.concatenate([dbz(e)[rays] for e in ELEVATIONS])
     first = 360 * np.arange(4)
+    attrs = {"units": "dBZ", "standard_name": "equivalent_reflectivity_factor"} | (attrs or {})
     variables = {
-        "DBZ": (("time", "range"), dbz.astype("f4"), {"units": "dBZ"}),
+        "reflectivity_at_cor": (("time", "range"), values.astype("f4"), attrs),
         "azimuth": ("time", np.tile(rays + 0.5, 4)),
         "elevation": ("time", np.repeat(ELEVATIONS, 360)),
         "sweep_start_ray_index": ("sweep", first),
@@ -179,17 +182,116 @@ def test_cfradial_through_xradar_equals_odim(write_volume, tmp_path):
         **{"latitude": 50.0, "longitude": 10.0, "altitude": 100.0},
     }
     coords = {"time": NOON + np.arange(1440) * np.timedelta64(100, "ms"), "range": RANGES}
-    xr.Dataset(variables, coords).to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    xr.Dataset(variables | more, coords).to_netcdf(path, engine="h5netcdf")
+    return path
+
+
+def test_cfradial_through_xradar_equals_odim(write_volume, tmp_path):
+    path = write_cfradial(tmp_path / "a.nc", lambda e: np.where(storm(e) > 0, 40, 9.97e36))
     odim = write_volume("a.h5", dbz=lambda e: np.nan_to_num(storm(e), nan=-32))
-    xr.testing.assert_allclose(open_rain(tmp_path / "a.nc", **SMALL), open_rain(odim, **SMALL))
+    xr.testing.assert_allclose(open_rain(path, **SMALL), open_rain(odim, **SMALL))
 
 
-def test_a_truncated_volume_is_named(write_volume, tmp_path):
-    write_volume("a.h5")
-    path = write_volume("b.h5", 300)
+@pytest.mark.parametrize("telling", ["a floor", "undetect", "a sweep of velocities"])
+def test_cfradial_gates_that_were_not_observed_are_not_dry(write_volume, tmp_path, telling):
+    path, odim = tmp_path / "a.nc", write_volume("a.h5")
+    if telling == "a floor":
+        write_cfradial(path, storm)
+    elif telling == "undetect":
+        write_cfradial(path, lambda e: np.where(storm(e) == -32, -5, storm(e)), {"_Undetect": -5})
+    else:
+        velocity = ("time", "range"), np.ones((1440, 80), "f4")
+        write_cfradial(path, lambda e: np.full((360, 80), 20 if e < 1 else np.nan), VEL=velocity)
+        odim = write_volume("a.h5", sweeps=(0.5,), dbz=lambda e: np.full((360, 80), 20))
+    xr.testing.assert_allclose(open_rain(path, **SMALL), open_rain(odim, **SMALL))
+
+
+def test_truncated_conflicting_and_far_volumes_are_gaps(write_volume, tmp_path):
+    for seconds in 0, 300, 600, 900:
+        write_volume(f"{seconds}.h5", seconds)
+    path = write_volume("cut.h5", 1200)
     path.write_bytes(path.read_bytes()[:-5000])
-    with pytest.raises(InputError, match=r"b\.h5.*truncated"):
-        open_rain(tmp_path)
+    write_volume("rival.h5", 300, sweeps=(1, 2))
+    write_volume("far.h5", 900, longitude=100.0)
+    opened = open_rain(tmp_path, **SMALL)
+    assert_array_equal(opened["time"], NOON + np.array([0, 10, 15]))
+    assert opened.shape[2:] == (90, 90)
+    for words in r"cut\.h5.*truncated", r"rival\.h5 have the duplicate", r"far\.h5: Its radar":
+        assert re.search(words, opened.attrs["skipped_files"])
+
+
+def edited(path, attrs):
+    with h5py.File(path, "a") as file:
+        for name, values in attrs.items():
+            file.require_group(name).attrs.update(values)
+    return path
+
+
+def test_a_volume_that_fails_as_it_is_read_costs_only_its_radar(write_volume, tmp_path):
+    for seconds in 0, 300:
+        write_volume(f"west{seconds}", seconds), write_volume(f"east{seconds}", seconds, 11.0)
+    with h5py.File(tmp_path / "west0", "a") as file:
+        del file["dataset2/data1/data"]
+    field = to_field(open_rain(tmp_path, **SMALL))
+    assert "west0" in field.attrs["skipped_files"]
+    assert_array_equal(np.isnan(field.values[:, 0, :, :60]).all((1, 2)), [True, False])
+    assert_array_equal(field.values[0, ..., -60:], field.values[1, ..., -60:])
+
+
+def test_a_feeds_mosaic_keeps_its_grid_when_a_radar_is_down(write_volume, tmp_path, monkeypatch):
+    monkeypatch.setenv("PRECIP_CACHE", str(tmp_path / ".cache"))
+    west, east = write_volume("west"), write_volume("east", longitude=11.0, height=50.0)
+    whole = open_rain(tmp_path, **SMALL)
+    assert open_rain(west, **SMALL).shape[2:] == (90, 90)  # a choice of files is no feed
+    east.unlink()
+    down = open_rain(tmp_path, **SMALL)
+    assert Grid.of(down).key == Grid.of(whole).key and down["z"].attrs == whole["z"].attrs
+    assert "longitude 11.00 is down" in down.attrs["radar_faults"]
+    assert "radar_faults" not in whole.attrs
+    edited(west, {f"dataset{n}/what": {"startdate": "20240701"} for n in range(1, 5)})
+    assert open_rain(tmp_path, **SMALL).shape[2:] == (90, 90)  # a month later
+
+
+def test_sweeps_join_their_cycle_though_the_upper_elevations_vary(write_volume):
+    cycles = [(8, 3.6, 1.6, 0.4), (6, 2.6, 1.6, 0.4), (9, 4.5, 1.6, 0.4), (8, 3.6, 1.6, 0.4)]
+    files = [
+        write_volume(f"{cycle}-{n}", 300 * cycle + 65 * n, sweeps=(elevation,))
+        for cycle, elevations in enumerate(cycles)
+        for n, elevation in enumerate(elevations)
+    ]
+    assert_array_equal(open_rain(files[:8], **SMALL)["time"], NOON + np.array([0, 5]))
+    rolling = open_rain(files[2:-3], **SMALL)  # the first is partly deleted, the last arriving
+    assert_array_equal(rolling["time"], NOON + np.array([5, 10]))
+    assert_array_equal(rolling[0], open_rain(files[4:8], **SMALL)[0])
+    assert "3-0: Its volume lacks" in rolling.attrs["skipped_files"]
+
+
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [({"what": {"quantity": "VRADH"}}, ""), ({"how": {"malfunc": "True"}}, "2 sweep(s)")],
+)
+def test_tilts_without_sound_reflectivity_are_left_out(write_volume, change, note):
+    ((group, attrs),) = change.items()
+    below = "data1/what" if group == "what" else group
+    path = edited(write_volume("a.h5"), {f"dataset{n}/{below}": attrs for n in (1, 4)})
+    opened = open_rain(path, **SMALL)
+    assert_array_equal(opened, open_rain(write_volume("b.h5", sweeps=ELEVATIONS[1:3]), **SMALL))
+    assert note in opened.attrs.get("radar_faults", "")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"how": {"malfunc": "True"}}, "malfunction"),
+        ({"where": {"lat": 0.0, "lon": 0.0}}, "position"),
+        ({"what": {"object": "ELEV"}}, "vertical sections"),
+        ({"scan0": {}}, "GAMIC"),
+    ],
+)
+def test_sound_volumes_that_cannot_be_used_say_what_they_are(write_volume, change, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        open_rain(edited(write_volume("a.h5"), change))
+    assert "damaged" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("prefix", ["odim", "cfradial", "iris", "rainbow"])
