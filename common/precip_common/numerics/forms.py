@@ -134,6 +134,26 @@ def valid_convolution(convolve: Callable[[str], jax.Array]) -> jax.Array:
     return convolve("SAME")[:, 1:-1, 1:-1] if jax.default_backend() == "cpu" else convolve("VALID")
 
 
+def convolution_in_time(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Correlates [batch, time, y, x, channel] with a kernel [taps, 3, 3, channel, out], unpadded.
+
+    A CPU is six times as fast with the neighbouring times stacked into the channels of a 2D
+    convolution. That copy is `taps` times the input, which accelerators neither need nor can hold.
+    """
+    taps, kernel = len(kernel), kernel.astype(x.dtype)
+    convolve = functools.partial(jax.lax.conv_general_dilated, padding="VALID")
+    if taps > 1 and jax.default_backend() != "cpu":
+        return convolve(x, kernel, (1, 1, 1), dimension_numbers=("NDHWC", "DHWIO", "NDHWC"))
+    times = x.shape[1] - taps + 1
+    stacked = jnp.concatenate([x[:, tap : tap + times] for tap in range(taps)], -1)
+    planes, kernel = jax.lax.collapse(stacked, 0, 2), rearrange(kernel, "t h w c o -> h w (t c) o")
+    layout = "NHWC", "HWIO", "NHWC"
+    planes = valid_convolution(
+        lambda pad: convolve(planes, kernel, (1, 1), padding=pad, dimension_numbers=layout)
+    )
+    return rearrange(planes, "(b t) h w c -> b t h w c", t=times)
+
+
 def unroll_gradients() -> bool:
     """Whether to unroll a loop with a convolution's gradient. Rolled, a CPU is far slower."""
     return jax.default_backend() == "cpu"
