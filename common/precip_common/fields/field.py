@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from precip_common.errors import InputError
@@ -150,7 +151,7 @@ def _stated_step(header: Header) -> float | None:
 
 def _regular_tail(stamps: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray, float | None]:
     """The indices, nominal times and step of the end of a series, whose past may be irregular."""
-    distinct = np.unique(stamps)
+    distinct = np.sort(pd.unique(stamps))  # NumPy's takes seconds on an archive's stamps
     for count in (max(2 * frames, 12), frames):
         indices = np.flatnonzero(stamps >= distinct[-count:][0])
         times, step, regular = snap(stamps[indices])

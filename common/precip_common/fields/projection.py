@@ -87,9 +87,9 @@ def to_mapping(crs: str | pyproj.CRS) -> dict[str, Any]:
 
 
 def for_file(mapping: Mapping[Any, Any], metres: float) -> dict[str, Any]:
-    """A mapping for axes in units of `metres`, complete for both of its kinds of reader.
+    """A mapping for axes in units of `metres`, complete for each kind of reader.
 
-    GDAL places a file by the WKT, and CDO by CF's parameters. Both count in the axes' units.
+    GDAL places a file by the WKT, and others by CF's parameters. Both count in the axes' units.
     """
     mapping = jsonable(mapping)
     try:
@@ -106,10 +106,10 @@ def for_file(mapping: Mapping[Any, Any], metres: float) -> dict[str, Any]:
             if key in mapping and key[6:] in parameter.name.lower():
                 mapping[key] = float(parameter.value) * parameter.unit_conversion_factor / metres
     wkt = in_units(crs, metres).to_wkt()
-    if "grid_mapping_name" not in mapping:  # CF has no name for it, but CDO also takes this
+    if crs.is_projected:  # CDO knows few of CF's projections, but any by this text, in metres
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # that a PROJ string says less than WKT
-            mapping["proj_params"] = in_units(crs, metres).to_proj4()
+            mapping["proj_params"] = in_units(plain, 1.0).to_proj4().replace(" +type=crs", "")
     return mapping | dict.fromkeys({"crs_wkt"} | mapping.keys() & {"spatial_ref"}, wkt)
 
 

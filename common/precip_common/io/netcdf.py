@@ -146,6 +146,14 @@ def _is_map(variable: xr.Variable) -> bool:
 def _outline(dataset: xr.Dataset, unlimited: list[str]) -> bytes:
     """The file with all but the values of its maps."""
     variables, attrs = xr.conventions.encode_dataset_coordinates(dataset)
+    # CDO warns of a grid mapping among a variable's coordinates. xarray finds it in the file's.
+    mappings = [str(n) for n, v in dataset.coords.variables.items() if projection.is_mapping(v)]
+    for variable in variables.values():
+        listed = variable.attrs.pop("coordinates", "").split()
+        if others := [name for name in listed if name not in mappings]:
+            variable.attrs["coordinates"] = " ".join(others)
+    if shared := sorted({*attrs.get("coordinates", "").split(), *mappings}):
+        attrs["coordinates"] = " ".join(shared)
     maps = {name: variables.pop(name) for name in list(variables) if _is_map(variables[name])}
     encoding: dict[Hashable, dict[str, Any]] = {
         name: dict(_TIME) if variable.dtype.kind == "M" else {"_FillValue": None}

@@ -72,7 +72,7 @@ def main_product(parts: Sequence[Part], skipped: dict[Path, str]) -> list[Part]:
     groups = products(parts, skipped)
     if len(groups) < 2:
         return groups[0] if groups else []
-    rivals = [group for group in groups if not group[0].header.is_forecast] or groups
+    rivals = [group for group in groups if _is_observed(group[0].header)] or groups
     since = np.unique([part.latest for group in rivals for part in group])[-_RECENT:][0]
     recent = [[part for part in group if part.latest >= since] for group in rivals]
     sizes = [(len(group), sum(len(part.header.times) for part in group)) for group in recent]
@@ -113,6 +113,10 @@ def without_broken_end(parts: Sequence[Part], skipped: dict[Path, str]) -> list[
     return [part for part in parts if part in kept]
 
 
+def _is_observed(header: Header) -> bool:
+    return not header.is_forecast and header.sizes.get("member", 1) == 1
+
+
 def _difference(first: Part, other: Part, one_run: bool = False) -> str:
     """What keeps two parts from being stacked. `one_run` lets an analysis join its forecast."""
     one, two = first.header, other.header
@@ -124,8 +128,9 @@ def _difference(first: Part, other: Part, one_run: bool = False) -> str:
     if one.unit and two.unit and one.unit.is_dbz != two.unit.is_dbz:
         return "quantity (reflectivity and rain)"
     if one.is_running or two.is_running:
-        if not all(each.unit and each.unit.is_accumulation for each in (one, two)):
-            return "quantity (running totals and rates)"
+        bounded = (h.unit and h.unit.is_accumulation and h.periods is not None for h in (one, two))
+        if one.is_running != two.is_running and not all(bounded):
+            return "quantity (running totals, and rain in each step)"
     elif one.periods is not None and two.periods is not None:
         minutes = one.periods[0] / 60, two.periods[0] / 60
         if not 0.5 < minutes[0] / minutes[1] < 2:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.faults import FLAGS
 from precip_common.fields.header import Header
-from precip_common.fields.notes import NOTES, SKIPPED, joined, warn
+from precip_common.fields.notes import NOTES, SKIPPED, assume, joined, warn
 from precip_common.fields.times import conflict, duration, repeats, snap
 from precip_common.fields.units import DBZ, RATE, zr_of
 from precip_common.io.lazy import Keys, on_demand
@@ -111,6 +112,9 @@ def stack(
         starts = (stamps - duration(np.concatenate(stated)))[kept]
         with naming(parts[0].path):
             frames = dataclasses.replace(frames, period=Differences.of(times, starts, step))
+        if len(times) == 1:
+            minutes = stated[0][0] / 60
+            assume(notes, f"One frame of a running total gives the mean of its {minutes:g} min.")
     elif unstated := [part for part in parts if part.header.needs_step]:
         depths = functools.partial(frames.depth, {"member": slice(1)})
         with naming(unstated[0].path):
@@ -151,7 +155,7 @@ def _each_time_once(
 ) -> np.ndarray:
     """Indices that sort the frames. A time with conflicting frames is a gap, unless most are."""
     for part in frames.parts:
-        if len(part.header.times) - len(np.unique(part.header.times)) > _MAX_REPEATS:
+        if len(part.header.times) - len(pd.unique(part.header.times)) > _MAX_REPEATS:
             raise FileError(part.path, "Many frames have the same time. Give each its own.")
     kept, copies = repeats(times)
     chosen, conflicts = {}, {}

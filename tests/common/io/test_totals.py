@@ -117,3 +117,12 @@ def test_wrf_adds_its_kinds_of_rain_and_its_buckets(hourly, save):
     assert_allclose(field.values[1:], rain[1:, ::-1], atol=1e-3)
     assert_allclose(field.grid.spacing, 3670, rtol=0.01)
     assert_allclose(open_rain(path, variable="RAINC")[1:], rain[1:] / 4, atol=1e-3)
+
+
+def test_a_stray_running_total_is_not_subtracted_from(hourly, save, tmp_path):
+    for index in range(3):
+        save(hourly[index].assign_attrs(units="mm"), f"{index}.nc")
+    save(hourly[3].assign_attrs(units="mm since start"), "stray.nc")
+    opened = open_rain(tmp_path)
+    assert_array_equal(opened, hourly[:3])
+    assert "stray.nc" in opened.attrs["skipped_files"]

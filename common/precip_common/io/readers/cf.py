@@ -13,12 +13,13 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields import projection
-from precip_common.fields.axes import REFERENCE_TIME, is_reference, role_of
+from precip_common.fields.axes import REFERENCE_TIME, find_axes, is_reference, role_of
 from precip_common.fields.codes import mrms_codes
 from precip_common.fields.faults import FLAGS
+from precip_common.fields.grid import Grid
 from precip_common.fields.limits import MAX_LENGTH, check_map
-from precip_common.fields.notes import NOTES
-from precip_common.fields.positions import angle_of, located
+from precip_common.fields.notes import NOTES, assume
+from precip_common.fields.positions import angle_of, located, planes
 from precip_common.fields.times import to_utc
 from precip_common.io.lazy import Keys, on_demand
 from precip_common.io.readers import wrf
@@ -107,7 +108,7 @@ def read(path: Path, options: Options) -> xr.DataArray:
         array = _labelled(name, _deferred(path, terms, variables[name]), variables, others, attrs)
         if is_wrf:
             array = wrf.dated(array, variables, attrs)
-        array = with_periods(located(array), variables, attrs)
+        array = with_periods(located(_with_true_pole(array)), variables, attrs)
         if str(attrs.get("source")).startswith("pysteps v"):
             array = _pysteps_forecast(array, root[name])
     array.attrs["format"] = "Zarr" if path.is_dir() else "NetCDF"
@@ -164,11 +165,11 @@ def _labelled(
     name: str,
     values: xr.Variable,
     variables: Variables,
-    planes: Variables,
+    maps: Variables,
     attrs: Mapping[Any, Any],
 ) -> xr.DataArray:
     """The rain, with all that the rest of the file says about it as coordinates."""
-    coords = {"rho_hv" if str(key).lower() in RHO_HV else key: each for key, each in planes.items()}
+    coords = {"rho_hv" if str(key).lower() in RHO_HV else key: each for key, each in maps.items()}
     for key, other in variables.items():
         if other.ndim and other.size == 1 and not set(other.dims) <= set(values.dims):
             other = other.squeeze()  # such as a time axis of length 1 beside the map
@@ -211,4 +212,28 @@ def _mapped(array: xr.DataArray, attrs: Mapping[Any, Any]) -> xr.DataArray:
                 return array
     if mapping := projection.mapping_from_text({**attrs, **array.attrs}):
         return array.drop_vars(found).assign_coords(crs=xr.Variable((), 0, mapping))
+    return array
+
+
+def _with_true_pole(array: xr.DataArray) -> xr.DataArray:
+    """Drops a rotated pole that the latitudes contradict: its conventions are often confused."""
+    name, mapping = projection.find_mapping(array)
+    if "rotated" not in mapping.get("grid_mapping_name", "") or not planes(array):
+        return array
+    middle = {dim: [(size - 1) // 2, size // 2] for dim, size in array.sizes.items()}
+    by_cells = [
+        plane.isel(middle, missing_dims="ignore").values for plane in planes(array).values()
+    ]
+    by_pole = np.reshape(Grid.of(array).middle() or np.full(2, np.nan), (2, 1, 1))
+    if not np.abs((by_cells - by_pole + 180) % 360 - 180).min((1, 2)).max() > 1:
+        return array
+    array, names = array.drop_vars(name), find_axes(array).coords
+    for role, angle in ("y", "latitude"), ("x", "longitude"):
+        array.coords.variables[names[role]].attrs |= {
+            "standard_name": f"grid_{angle}",
+            "units": "degrees",
+        }
+    assume(
+        array.attrs, "Its rotated pole contradicts its latitudes and longitudes, which are used."
+    )
     return array

@@ -89,6 +89,8 @@ def complete(array: xr.DataArray, path: Path, options: Options) -> xr.DataArray:
         if water_unit(stated) not in (None, water_unit(options.units)):
             assume(array.attrs, f"Reading data labelled {stated} as {options.units}, as asked.")
     unit = water_unit(options.units or stated)
+    if unit and unit.running not in (None, bool(array.attrs.get(RUNNING))):
+        array = array.drop_vars(PERIOD, errors="ignore")
     if options.seconds and unit and unit.is_accumulation and PERIOD in array.coords:
         periods = array.coords.variables[PERIOD].values
         if not array.attrs.get(RUNNING) and (periods != options.seconds).any():

@@ -172,7 +172,7 @@ def test_times_that_float32_has_rounded_are_refused(rain, save):
 def test_an_absent_compression_filter_is_named(rain, save):
     path = save(rain, engine="h5netcdf")
     with h5py.File(path, "a") as file:
-        options = {"compression": 32015, "allow_unknown_filter": True, "chunks": rain.shape}
+        options = {"compression": 511, "allow_unknown_filter": True, "chunks": rain.shape}
         packed = file.create_dataset("packed", rain.shape, "f4", **options)
         packed.id.write_direct_chunk((0, 0, 0), b"zstd")
         packed.attrs["units"] = "mm/h"
@@ -226,13 +226,21 @@ def test_a_false_origin_on_axes_in_km(rain, save, scale):
     assert Grid.of(opened).middle() == pytest.approx(Grid.of(rain).middle())
 
 
-def test_the_middle_of_a_rotated_grid_is_in_true_degrees(rain):
+def test_the_middle_of_a_rotated_grid_is_in_true_degrees(rain, save):
     pole = {"grid_north_pole_latitude": 40.0, "grid_north_pole_longitude": -170.0}
     mapping = (), 0, pole | {"grid_mapping_name": "rotated_latitude_longitude"}
     axes = {
         a: (a, (np.arange(n) - n // 2) / 50, {"units": "degrees"}) for a, n in (("y", 7), ("x", 9))
     }
-    assert Grid.of(rain.assign_coords(**axes, crs=mapping)).middle() == pytest.approx((50, 10))
+    rotated = rain.assign_coords(**axes, crs=mapping)
+    assert Grid.of(rotated).middle() == pytest.approx((50, 10))
+    for latitude in 50, 30:  # as the pole has it, and against it
+        lat, lon = xr.broadcast(latitude + rotated["y"], 10 + 1.5 * rotated["x"])
+        opened = open_rain(
+            save(rotated.assign_coords(lat=(lat.dims, lat.values), lon=(lon.dims, lon.values)))
+        )
+        assert Grid.of(opened).middle() == pytest.approx((latitude, 10))
+        assert ("assumed" in opened.attrs) == (Grid.of(opened).crs is None) == (latitude == 30)
 
 
 def test_a_stated_pixel_size_wins(rain, save, caplog):
