@@ -1,5 +1,6 @@
 """Training on a bad archive, through every way of being stopped. One small run for each system."""
 
+import collections
 import importlib
 import json
 import resource
@@ -18,11 +19,6 @@ SMALL = {
     "motion": "data.size=32 data.leads=2 model.history=4 model.depth=0 model.width=2",
     "nowcast": "data.windows=8",
     "downscale": "model.terrain_factors=()",
-}
-STAGES = {
-    "motion": ["motion"],
-    "nowcast": ["autoencoder", "denoiser"],
-    "downscale": ["first", "diffusion"],
 }
 WIDTHS = {
     "motion": "model.width",
@@ -55,10 +51,19 @@ def archive(tmp_path_factory):
     return folder
 
 
+def trained_stages(system):
+    recipe = importlib.import_module(f"precip_common.configs.{system.config}").get_config("tiny")
+    return [name for name, stage in recipe.train.items() if getattr(stage, "steps", 0)]
+
+
+def stages_in_order(workdir):
+    return list(json.loads((workdir / "run.json").read_text())["stages"])
+
+
 @pytest.fixture(scope="module")
 def flags(system, archive):
     settings = [f"data.path={archive}", *SMALL[system.config].split()]
-    for stage in STAGES[system.config]:
+    for stage in trained_stages(system):
         settings += [f"train.{stage}.steps=4", f"train.{stage}.validate_every=2"]
     return [f"--config=configs/{system.config}.py:tiny", *(f"--config.{s}" for s in settings)]
 
@@ -83,8 +88,8 @@ def checksum(system, workdir):
     return importlib.import_module(system.package).load(workdir).weights.identity["model_checksum"]
 
 
-def saved_steps(system, workdir):
-    return [path.name for path in (workdir / STAGES[system.config][0] / "latest").glob("[0-9]")]
+def saved_steps(workdir):
+    return [path.name for path in (workdir / stages_in_order(workdir)[0] / "latest").glob("[0-9]")]
 
 
 def test_a_dry_and_broken_archive_trains_with_its_days_apart(unbroken, archive):
@@ -101,7 +106,7 @@ def test_a_signal_a_full_disk_and_nan_cost_nothing(
     workdir, death = tmp_path / "run", SIGNALS[system.config]
     prelude = DIE_WHILE_SAVING.format(signal=int(death))
     assert system.command(*flags, f"--workdir={workdir}", prelude=prelude).returncode == -death
-    assert saved_steps(system, workdir) == ["2"]
+    assert saved_steps(workdir) == ["2"]
 
     limits, save, batches = (
         resource.getrlimit(resource.RLIMIT_FSIZE),
@@ -126,7 +131,7 @@ def test_a_signal_a_full_disk_and_nan_cost_nothing(
     with mock.patch.object(loop, "batches", weightless):
         assert train(workdir) == 1
     assert "nan at step 3" in capsys.readouterr().err
-    assert saved_steps(system, workdir) == ["2"]
+    assert saved_steps(workdir) == ["2"]
 
     assert train(workdir) == 0
     assert checksum(system, workdir) == checksum(system, unbroken)
@@ -141,7 +146,7 @@ def test_another_architecture_is_refused(system, train, unbroken, capsys):
 
 
 def test_untrained_weights_make_no_forecast(system, train, unbroken, tmp_path, capsys):
-    workdir, stage = tmp_path / "run", STAGES[system.config][-1]
+    workdir, stage = tmp_path / "run", stages_in_order(unbroken)[-1]
     shutil.copytree(unbroken, workdir, ignore=shutil.ignore_patterns(stage))
     for folder, words in (workdir, f"no checkpoint of the {stage}"), (tmp_path, "no trained run"):
         assert train(folder, "--mode=predict") == 2
@@ -160,9 +165,7 @@ def test_fine_tuning_the_shipped_weights_is_one_setting(system, cli, archive, tm
     )
     with (
         mock.patch("precip_common.cli.train.write_evaluation"),
-        mock.patch.object(
-            loop, "validate", return_value={"loss": 0, "data": 0, "reconstruction": 0}
-        ),
+        mock.patch.object(loop, "validate", return_value=collections.Counter()),
     ):
         assert cli(system.package, f"--config=configs/{system.config}.py:tiny", *words) == 0
     assert checksum(system, "run") == checksum(system, None)

@@ -64,7 +64,7 @@ def test_hosts_that_do_not_share_the_workdir_all_refuse(tmp_path, coordinator):
 @pytest.mark.parametrize(
     ("package", "config", "stages"),
     [
-        ("fadiff_jax", "nowcast", ("autoencoder", "denoiser")),
+        ("fadiff_jax", "sevir", ("autoencoder", "denoiser")),
         ("edgegeo_jax", "downscale", ("first", "diffusion")),
         ("motion3d_jax", "motion", ("motion",)),
     ],
