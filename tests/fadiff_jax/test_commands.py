@@ -68,7 +68,7 @@ def test_the_first_command_forecasts_and_scores_the_sample(run, tmp_path, capsys
     printed = capsys.readouterr().out
     assert "Weights: shipped" in printed and "persistence" in printed
     assert {path.name for path in tmp_path.iterdir()} == {
-        f"forecast.{end}" for end in ("nc", "summary.nc", "png", "gif")
+        f"forecast.{end}" for end in ("nc", "summary.nc", "png", "gif", "html")
     }
     assert xr.load_dataset("forecast.nc")["precip_rate"].shape == (2, 12, *open_sample().shape[1:])
 

@@ -3,9 +3,12 @@
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from precip_common.cli.arguments import Request, parse, parse_command
+from precip_common.cli.outputs import Guard
 from precip_common.errors import InputError, TrainingError
 from precip_common.system import System
 
@@ -28,13 +31,15 @@ def precip(argv: Sequence[str]) -> int:
 
 
 def _status(parsed: Callable[[], Request]) -> int:
+    request = None
     try:
-        _dispatch(parsed())
+        _dispatch(request := parsed())
     except (InputError, OSError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
     except KeyboardInterrupt:
-        print("Stopped. Training resumes from its last checkpoint.", file=sys.stderr)
+        resumes = bool(request and request.mode == "train")
+        print("Stopped." + " Training resumes from its last checkpoint." * resumes, file=sys.stderr)
         return 130
     return 0
 
@@ -42,13 +47,26 @@ def _status(parsed: Callable[[], Request]) -> int:
 def _dispatch(request: Request) -> None:
     match request.mode:
         case "train":
-            from precip_common.cli.train import train as mode
+            from precip_common.cli.train import train
+
+            train(request)
+            return request.recipe.record(request.workdir)
         case "evaluate":
             from precip_common.cli.evaluate import evaluate as mode
+            from precip_common.cli.loading import report_folder
+
+            request = replace(request, output=report_folder(request))
+        case "score":
+            from precip_common.cli.score import score as mode
+        case "watch":
+            from precip_common.cli.watch import watch as mode
         case "predict":
             from precip_common.cli.predict import predict as mode
         case "inspect":
             from precip_common.cli.inspect import inspect_files as mode
+
+            picture = (request.output or Path("inspect.png")).with_suffix(".png")
+            Guard(request, request.input).check(picture)
         case _:
             from precip_common.cli.loading import export as mode
     mode(request)

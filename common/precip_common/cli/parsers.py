@@ -22,7 +22,7 @@ COMMANDS = {
         "predict",
         "nowcast",
         "an ensemble forecast of rain, with maps, warnings and a viewer",
-        "precip nowcast radar/ --steps 36",
+        "precip nowcast radar/ --steps 36 --totals 10 20 --places towns.csv",
     ),
     "motion": Command(
         "predict",
@@ -39,11 +39,23 @@ COMMANDS = {
     "inspect": Command(
         "inspect", "nowcast", "what was understood of some radar files", "precip inspect radar/"
     ),
+    "score": Command(
+        "score",
+        "nowcast",
+        "forecast files, ours or others', against what was observed",
+        "precip score forecast.nc steps.nc --observed radar/",
+    ),
+    "watch": Command(
+        "watch",
+        "nowcast",
+        "a nowcast whenever a radar file arrives, until it is stopped",
+        "precip watch radar/ --output site/ --totals 10 --places towns.csv",
+    ),
 }
 MODES = {
     "train": "every stage in order, resuming what is there; then the test report",
     "evaluate": "scores and a report for the test split, or for --input",
-    "predict": "a NetCDF file, and pictures beside it",
+    "predict": "a NetCDF file or a GeoTIFF, with maps and a viewer beside it",
     "inspect": "what was understood of --input or of data.path",
     "export": "one small file of weights",
 }
@@ -55,6 +67,27 @@ PREDICTION_OPTIONS: dict[str, dict[str, Any]] = {
     "terrain": {"metavar": "FILE", "help": "elevation, as NetCDF or GeoTIFF"},
     "factor": {"type": int, "help": "how many times finer each side becomes"},
     "at": {"metavar": "TIME", "help": "the forecast's start; later frames score it"},
+}
+_NUMBERS: dict[str, Any] = {"type": float, "nargs": "+"}
+WARNINGS: dict[str, dict[str, Any]] = {
+    "totals": _NUMBERS | {"metavar": "MM", "help": "the chance of so much in each hour and in all"},
+    "within": {"type": float, "metavar": "KM", "help": "also the totals' chance anywhere so near"},
+    "thresholds": _NUMBERS | {"metavar": "MM/H", "help": "the chance of these rates (0.5 2 5)"},
+    "percentiles": _NUMBERS | {"metavar": "P", "help": "of the members' rates and totals"},
+}
+PLACING: dict[str, dict[str, Any]] = {
+    "places": {
+        "type": Path,
+        "metavar": "FILE",
+        "help": "series for points and polygons: GeoJSON, or CSV with name, lat, lon",
+    },
+    "overlay": {"type": Path, "metavar": "FILE", "help": "GeoJSON to draw on the maps"},
+    "region": {
+        "type": float,
+        "nargs": 4,
+        "metavar": ("W", "S", "E", "N"),
+        "help": "only this box of degrees; rain from outside still moves in",
+    },
 }
 _STYLE: dict[str, Any] = {
     "formatter_class": argparse.RawDescriptionHelpFormatter,
@@ -125,22 +158,29 @@ def of_command(name: str, system: System[Any, Any]) -> argparse.ArgumentParser:
     )
     recipe = resources.files("precip_common.configs") / f"{command.recipe}.py"
     parser.set_defaults(mode=command.mode, config=str(recipe))
-    files = "radar files, folders or globs"
-    if command.mode == "inspect":
-        parser.add_argument("input", nargs="+", metavar="FILES", help=files)
-        parser.add_argument("--output", type=Path, metavar="FILE", help="default: inspect.png")
-    else:
-        parser.add_argument(
-            "input", nargs="*", metavar="FILES", help=f"{files} (default: a sample)"
-        )
-        parser.add_argument("--output", type=Path, metavar="FILE", help="default: forecast.nc")
-        _add_prediction(parser, *system.options, "at")
-        parser.add_argument(
-            "--workdir",
-            nargs=1,
-            metavar="DIR",
-            help="a run or an export (default: shipped weights)",
-        )
+    add, files = parser.add_argument, "radar files, folders or globs"
+    match command.mode:
+        case "inspect":
+            add("input", nargs="+", metavar="FILES", help=files)
+            add("--output", type=Path, metavar="FILE", help="a picture (default: inspect.png)")
+        case "score":
+            parser.usage = "%(prog)s FORECAST... --observed FILES [flags]"
+            add("input", nargs="+", metavar="FORECAST", help="forecast files, or folders of them")
+            add("--observed", nargs="+", required=True, metavar="FILES", help=files)
+            add("--output", type=Path, metavar="FOLDER", help="default: report")
+            add("--thresholds", type=float, nargs="+", metavar="MM/H", help="default: 0.5 2 5")
+        case "watch":
+            parser.usage = "%(prog)s FOLDER --output FOLDER [flags]"
+            add("input", nargs=1, metavar="FOLDER", help="where radar files arrive")
+            add("--output", type=Path, required=True, metavar="FOLDER", help="for the forecasts")
+            add("--keep", type=int, metavar="N", help="cycles that stay there (default: 24)")
+            _add_prediction(parser, *system.options)
+        case _:
+            add("input", nargs="*", metavar="FILES", help=f"{files} (default: a sample storm)")
+            add("--output", type=Path, metavar="FILE", help=".nc or .tif (default: forecast.nc)")
+            _add_prediction(parser, *system.options, "at")
+    if command.mode in ("predict", "watch"):
+        add("--workdir", nargs=1, metavar="DIR", help="a run or an export (default: our weights)")
     _add_reading(parser)
     return parser
 
@@ -148,6 +188,10 @@ def of_command(name: str, system: System[Any, Any]) -> argparse.ArgumentParser:
 def _add_prediction(parser: argparse.ArgumentParser, *names: str) -> None:
     for name in names:
         parser.add_argument(f"--{name}", **PREDICTION_OPTIONS[name])
+    for title, options in (("warnings, in NAME.summary.nc", WARNINGS), ("places", PLACING)):
+        group = parser.add_argument_group(title)
+        for name, option in options.items():
+            group.add_argument(f"--{name}", **option)
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

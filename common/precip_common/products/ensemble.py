@@ -1,17 +1,21 @@
 """What a forecaster takes from an ensemble. Members lie along the first axis; NaN is unknown."""
 
 from collections.abc import Iterable, Sequence
+from types import EllipsisType
 
 import numpy as np
 
+Index = int | slice | EllipsisType | tuple[int | slice, ...]
 _BINS = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)  # every float16
 _ASCENDING = np.argsort(_BINS)
 
 
-class Statistics:
-    """The mean, the matched mean and the exceedance of members (..., y, x) that pass one by one.
+class Tally:
+    """The mean and the exceedance of members (..., y, x) that pass one by one.
 
-    A member's NaN is left out. A pixel that no member knows is NaN.
+    A member's NaN is left out. A pixel that no member knows is NaN. Each value costs five bytes,
+    and one more for each threshold. `at` indexes a member, so that a large result can be taken in
+    parts.
     """
 
     def __init__(
@@ -25,41 +29,59 @@ class Statistics:
         """Counts one more member, and keeps no reference to it."""
         if not self.count:
             self._total = np.zeros(member.shape, np.float32)
-            self._counts = np.zeros((1 + len(self.thresholds), *member.shape), np.uint16)
-            self._histograms = np.zeros((*member.shape[:-2], len(_BINS)), np.int64)
+            self._counts = np.zeros((1 + len(self.thresholds), *member.shape), np.uint8)
         self.count += 1
+        self._counts = self._counts.astype(np.min_scalar_type(self.count), copy=False)
         for index in np.ndindex(member.shape[:-2]):  # frame by frame, which stays in the cache
             frame = member[index]
-            known = ~np.isnan(frame)
-            np.add(self._total[index], frame, out=self._total[index], where=known)
             for counts, threshold in zip(self._counts, (-np.inf, *self.thresholds), strict=True):
-                counts[index] += frame >= threshold
+                counts[index] += (frame >= threshold).view(np.uint8)
+            np.add(self._total[index], frame, out=self._total[index], where=frame == frame)
+
+    def mean(self, at: Index = ...) -> np.ndarray:
+        """(..., y, x)."""
+        with np.errstate(invalid="ignore"):
+            return np.divide(self._total[at], self._counts[0][at], dtype=np.float32)
+
+    def share(self, threshold: float, at: Index = ...) -> np.ndarray:
+        """(..., y, x): `exceedance` for one of the thresholds."""
+        counts = self._counts[1 + self.thresholds.index(threshold)]
+        with np.errstate(invalid="ignore"):
+            return np.divide(counts[at], self._counts[0][at], dtype=np.float32)
+
+    def exceedance(self, at: Index = ...) -> np.ndarray:
+        """(threshold, ..., y, x): the share of members at or above each threshold."""
+        with np.errstate(invalid="ignore"):
+            counts = self._counts[:, *(at if isinstance(at, tuple) else [at])]
+            return np.divide(counts[1:], counts[0], dtype=np.float32)
+
+
+class Statistics(Tally):
+    """A `Tally` that also counts each frame's values, for the matched mean."""
+
+    def add(self, member: np.ndarray) -> None:
+        if not self.count:
+            self._histograms = np.zeros((*member.shape[:-2], len(_BINS)), np.int64)
+        super().add(member)
+        for index in np.ndindex(member.shape[:-2]):
+            frame = member[index]
+            known = ~np.isnan(frame)
             codes = frame[known & (frame != 0)].astype(np.float16).view(np.uint16)
             self._histograms[index] += np.bincount(codes, minlength=len(_BINS))
             self._histograms[index][0] += np.count_nonzero(known) - len(codes)
 
-    def mean(self) -> np.ndarray:
-        """(..., y, x)."""
-        with np.errstate(invalid="ignore"):
-            return self._total / self._counts[0]
-
-    def exceedance(self) -> np.ndarray:
-        """(threshold, ..., y, x): the share of members at or above each threshold."""
-        with np.errstate(invalid="ignore"):
-            return np.divide(self._counts[1:], self._counts[0], dtype=np.float32)
-
-    def matched_mean(self) -> np.ndarray:
+    def matched_mean(self, at: Index = ...) -> np.ndarray:
         """(..., y, x): the mean's pattern with the members' distribution of values, per frame.
 
         It keeps the peaks that averaging flattens. The values have the 11 bits of a float16.
         """
-        matched = self.mean()
+        matched, histograms, known = self.mean(at), self._histograms[at], self._counts[0][at]
         for index in np.ndindex(matched.shape[:-2]):
-            frame, below = matched[index], self._histograms[index][_ASCENDING].cumsum()
+            frame, below = matched[index], histograms[index][_ASCENDING].cumsum()
             # Where every member has the lowest value, so has the result. That spares most sorting.
             wet = frame > _BINS[_ASCENDING[np.argmax(below > 0)]]
             ranks = np.argsort(frame[wet])[::-1]
-            per_pixel = below[-1] / max(np.count_nonzero(self._counts[0][index]), 1)
+            per_pixel = below[-1] / max(np.count_nonzero(known[index]), 1)
             places = np.floor(below[-1] - per_pixel * (np.arange(len(ranks)) + 0.5))
             values = np.empty(len(ranks), np.float32)
             values[ranks] = _BINS[_ASCENDING[np.searchsorted(below, places, "right")]]
@@ -69,7 +91,7 @@ class Statistics:
 
 def mean(members: np.ndarray) -> np.ndarray:
     """(member, ..., y, x) -> (..., y, x): the mean of the members that know a pixel."""
-    return Statistics(members).mean()
+    return Tally(members).mean()
 
 
 def matched_mean(members: np.ndarray) -> np.ndarray:
@@ -88,7 +110,19 @@ def matched_mean(members: np.ndarray) -> np.ndarray:
 
 def exceedance(members: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
     """(member, ..., y, x) -> (threshold, ..., y, x): the share at or above each threshold."""
-    return Statistics(members, thresholds).exceedance()
+    return Tally(members, thresholds).exceedance()
+
+
+def percentiles(members: np.ndarray, percents: Sequence[float]) -> np.ndarray:
+    """(member, ..., y, x) -> (percentile, ..., y, x), of the members that know a pixel.
+
+    It equals `np.nanpercentile`, which loops over the pixels in Python.
+    """
+    ranked = np.sort(np.asarray(members, np.float32), axis=0)  # NaN goes last
+    last = np.maximum(np.count_nonzero(~np.isnan(ranked), axis=0) - 1, 0)
+    places = np.multiply.outer(np.asarray(percents, np.float32) / 100, last.astype(np.float32))
+    low, high = (np.take_along_axis(ranked, f(places).astype(int), 0) for f in (np.floor, np.ceil))
+    return low + (high - low) * (places % 1)
 
 
 def match(pattern: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -1,0 +1,201 @@
+"""A forecast's file and all that goes beside it, from one pass over the members."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from tqdm.auto import tqdm
+
+from precip_common.cli import outputs
+from precip_common.cli.arguments import Request
+from precip_common.errors import InputError
+from precip_common.fields import Forecast, Grid
+from precip_common.fields.times import snap
+from precip_common.io import write_members, write_netcdf
+from precip_common.io.lazy import Keys, on_demand, select
+from precip_common.io.raster import write_geotiff
+from precip_common.plots import maps
+from precip_common.plots.geography import Geography, has_base_map
+from precip_common.plots.scene import Scene
+from precip_common.plots.viewer import write_viewer
+from precip_common.predictor import Predictor
+from precip_common.products import ground
+from precip_common.products.places import PlaceSeries, read_places, write_table
+from precip_common.products.shapes import read_shapes
+from precip_common.products.summary import Leads, Summary, Warnings
+from precip_common.verification import figures
+from precip_common.verification.evaluation import Report
+
+FASTEST = 40.0  # m/s: rain is not expected to reach a region from further than this takes it
+CONTEXT = 32  # cells that a model sees beyond that
+SUMMARY, PLACES, WARNINGS = ".summary.nc", ".places.csv", ".warnings.csv"
+ENDINGS = (SUMMARY, ".png", ".gif", ".html", PLACES, WARNINGS, ".motion.png")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Published:
+    """The files, the forecast's own first, and what they were made from."""
+
+    files: list[Path]
+    summary: Summary | None
+    series: PlaceSeries | None
+    notes: list[str]  # what lowers trust in them
+
+
+class Publisher:
+    """Reads and checks what a command asks for once, and then serves any number of forecasts."""
+
+    def __init__(self, request: Request, model: Predictor[Any], guard: outputs.Guard) -> None:
+        self.request, self.model, self.guard = request, model, guard
+        self.report: Report[Any] = request.system.report()(model, **request.options)
+        self.data = model.weights.card.trained_on
+        if request.warnings and self.data.scale != "rain":
+            raise InputError(f"Warnings are for rain, and this model forecasts {self.data.units}.")
+        self.asked = replace(Warnings(self.data.thresholds), **request.warnings)
+        self.places = read_places(request.places) if request.places else {}
+        self.overlay = read_shapes(request.overlay) if request.overlay else {}
+        if request.region:
+            ground.check_region(request.region)
+        self._geography: dict[str, Geography] = {}
+
+    def near_region(self, rain: xr.DataArray) -> xr.DataArray:
+        """The part of `rain` that can matter to `--region`, still unread."""
+        if not self.request.region:
+            return rain
+        grid, step = Grid.of(rain), snap(rain["time"].values[-12:])[1] or 0
+        margin = FASTEST * step * self.report.steps + CONTEXT * max(grid.spacing)
+        window, keys = ground.window(grid, self.request.region, margin), {}
+        for role, part, side in zip("yx", window, grid.shape, strict=True):
+            flipped = slice(side - part.stop, side - part.start)
+            keys[grid.layout.names[role]] = flipped if role in grid.layout.flipped else part
+        return rain.isel(keys)
+
+    def in_region(self, forecast: Forecast) -> Forecast:
+        """`forecast`, cut to any `--region`."""
+        return ground.cut(forecast, self.request.region) if self.request.region else forecast
+
+    def publish(
+        self,
+        forecast: Forecast,
+        output: Path,
+        each: Callable[[np.ndarray], None],
+        observed: np.ndarray | None = None,
+        skill: Sequence[Mapping[str, Any]] = (),
+    ) -> Published:
+        """Writes every file or none. `each` sees the members as they pass.
+
+        `observed` (time, y, x) and `skill` are for the viewer to show.
+        """
+        leads, is_rain = bool(self.report.steps), self.data.scale == "rain"
+        series = PlaceSeries(forecast, self.places) if self.places else None
+        notes = series.notes if series else {}
+        if self.data.synthetic:
+            notes["model_synthetic"] = "The weights were trained on synthetic storms only."
+            log.warning(notes["model_synthetic"])
+        forecast = replace(forecast, attrs=forecast.attrs | notes)
+        wanted = is_rain and (leads or self.request.warnings)
+        summary = Summary(forecast, self.asked) if wanted else None
+        scene = self._scene(forecast, observed)
+        writers = self._writers(scene, summary, series, skill)
+        files = [output, *map(output.with_suffix, writers)]
+        self.guard.check(*files)
+        stale = {*map(output.with_suffix, ENDINGS)} - {*files}
+        if not output.exists():  # then a picture of that name is not ours
+            stale.discard(output.with_suffix(".gif"))
+
+        def passing() -> Iterator[np.ndarray]:
+            bar = tqdm(forecast.members, total=forecast.count, unit="member", delay=5, disable=None)
+            for member in bar:
+                each(member)
+                for product in scene, summary, series:
+                    if product:
+                        product.add(member)
+                yield member
+
+        with outputs.together(files) as (partial, *beside):
+            drawn = replace(forecast, members=passing())
+            if output.suffix.lower() in outputs.GEOTIFF:
+                write_geotiff(drawn, partial, self.data.units, self.model.weights.identity)
+            else:
+                write_members(self.model.labelled(drawn), partial)
+            if summary:
+                scene.finish(summary)
+            for write, path in zip(writers.values(), beside, strict=True):
+                write(path)
+        for path in stale:
+            if not self.guard.role(path):
+                path.unlink(missing_ok=True)
+        return Published(files, summary, series, scene.notes)
+
+    def _scene(self, forecast: Forecast, observed: np.ndarray | None) -> Scene:
+        grid, leads = forecast.grid, bool(self.report.steps)
+        if grid.key not in self._geography:
+            self._geography = {grid.key: Geography.of(grid, self.places, self.overlay)}
+            if grid.crs and not has_base_map():
+                print('For coasts, borders and towns: pip install ".[maps]" in the clone.')
+        title = "Rain nowcast" if forecast.numbers is not None else "Rain carried along its motion"
+        scene = Scene(
+            forecast,
+            self._geography[grid.key],
+            title if leads else "Rain on a finer grid",
+            self.data.units,
+            self.model.weights.identity,
+            leads,
+        )
+        if observed is not None:
+            scene.show("observed", "Observed", observed)
+        return scene
+
+    def _writers(
+        self,
+        scene: Scene,
+        summary: Summary | None,
+        series: PlaceSeries | None,
+        skill: Sequence[Mapping[str, Any]],
+    ) -> dict[str, Callable[[Path], None]]:
+        """By the ending of their file's name."""
+        writers: dict[str, Callable[[Path], None]] = {}
+        if summary and (self.request.warnings or scene.forecast.numbers is not None):
+            writers[SUMMARY] = lambda path: write_netcdf(_on_demand(summary, scene.about), path)
+        writers[".png"] = functools.partial(maps.draw_sheet, scene)
+        if scene.leads:
+            writers[".gif"] = functools.partial(maps.draw_animation, scene)
+        writers[".html"] = lambda path: write_viewer(scene, path, summary, series, skill)
+        if series:
+            writers[PLACES] = lambda path: write_table(series.table(), path)
+        if series and self.asked.totals:
+            writers[WARNINGS] = lambda path: write_table(series.chances(self.asked.totals), path)
+        for ending, figure in self.report.pictures(scene.forecast).items():
+            writers[ending] = functools.partial(figures.save, figure)
+        return writers
+
+
+def _on_demand(summary: Summary, attrs: Mapping[str, Any]) -> xr.Dataset:
+    """The summary with maps that are computed as they are written, a few leads at a time."""
+    forecast, grid = summary.forecast, summary.forecast.grid
+    dataset = summary.dataset(attrs, without_leads=True)
+    rows, columns = [slice(None, None, -1 if role in grid.layout.flipped else 1) for role in "yx"]
+    dims = [grid.layout.names.get(role, role) for role in ("time", "y", "x")]
+
+    def read(leads: Leads, keys: Keys) -> np.ndarray:
+        times = np.arange(len(forecast.times))[keys[dims[0]]]
+        values = leads.compute(slice(times.min(), times.max() + 1))[..., rows, columns]
+        return select(values, keys | {dims[0]: slice(None)})
+
+    for name, leads in summary.by_lead().items():
+        sizes = {dim: dataset.sizes[dim] for dim in (*leads.axes, *dims)}
+        dataset[name] = on_demand(sizes, functools.partial(read, leads), dataset[name].attrs)
+    return dataset
+
+
+def thinning(shape: Sequence[int], most: float) -> tuple[slice, slice]:
+    """Every so many rows and columns, which leave at most about `most` values of (..., y, x)."""
+    every = slice(None, None, math.ceil(math.sqrt(max(math.prod(shape), 1) / most)))
+    return every, every

@@ -1,0 +1,103 @@
+"""Between degrees on the Earth and a grid's cells, counted from its north-west corner."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pyproj
+
+from precip_common.errors import InputError
+from precip_common.fields import Forecast, Grid
+from precip_common.fields.field import ALL
+
+Window = tuple[slice, slice]  # north-up rows and columns
+
+
+def to_cells(grid: Grid, degrees: np.ndarray) -> np.ndarray:
+    """(n, 2) longitudes and latitudes -> (n, 2) columns and rows; a centre is at a half."""
+    if grid.crs is None:
+        raise InputError(
+            "The input has no projection, so nothing can be found on it by latitude and "
+            "longitude. Give its files a grid mapping."
+        )
+    x, y = _transformer(grid.crs).transform(*np.transpose(degrees).copy())
+    corner, cell = _frame(grid)
+    if grid.crs.is_geographic:
+        middle = corner[0] + cell[0] * grid.shape[1] / 2
+        x = (x - middle + 180) % 360 - 180 + middle
+    return (np.column_stack([x, y]) - corner) / cell
+
+
+def to_degrees(grid: Grid, cells: np.ndarray) -> np.ndarray:
+    """The inverse of `to_cells`."""
+    corner, cell = _frame(grid)
+    x, y = (corner + cells * cell).T.copy()
+    return np.column_stack(_transformer(grid.crs).transform(x, y, direction="INVERSE"))
+
+
+@functools.lru_cache(maxsize=4)
+def _transformer(crs: pyproj.CRS) -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True)
+
+
+def _frame(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    y, x = grid.projected()
+    cell = np.array([(axis[-1] - axis[0]) / (len(axis) - 1) for axis in (x, y)])
+    return np.array([x[0], y[0]]) - cell / 2, cell
+
+
+def between(source: Grid, target: Grid, cells: np.ndarray) -> np.ndarray:
+    """(n, 2) columns and rows of `source`, as those of `target`.
+
+    Where the axes line up they decide, since programs spell one projection in many ways.
+    """
+    (corner, cell), (origin, size) = _frame(source), _frame(target)
+    moved = (corner + cells * cell - origin) / size
+    if source.crs and target.crs and not (np.abs(moved - moved.round()) < 0.25).all():
+        return to_cells(target, to_degrees(source, cells))
+    return moved
+
+
+def check_region(region: Sequence[float]) -> float:
+    """The width in degrees of a box (west, south, east, north), which may cross 180 degrees."""
+    west, south, east, north = region
+    span = 360 if east - west == 360 else (east - west) % 360
+    if not (-90 <= south < north <= 90 and span > 0 and (east > west or span < 180)):
+        raise InputError(
+            f"The region {list(region)} is no box. Give degrees: west, south, east, north."
+        )
+    return span
+
+
+def window(grid: Grid, region: Sequence[float], margin: float = 0.0) -> Window:
+    """The cells around a box of degrees (west, south, east, north), and `margin` metres more."""
+    (west, south, _, north), span = region, check_region(region)
+    # Both ways, since a projection may not reach all of a large box.
+    mesh = np.stack(np.meshgrid(*[np.linspace(0, 1, 129)] * 2), -1).reshape(-1, 2)
+    size = np.array(grid.shape[::-1])
+    cells = to_cells(grid, (west, south) + mesh * (span, north - south))
+    lon, lat = to_degrees(grid, mesh * size).T
+    covered = ((lon - west) % 360 <= span) & (south <= lat) & (lat <= north)
+    on_grid = ((cells >= 0) & (cells <= size)).all(1)
+    if not len(inside := np.concatenate([cells[on_grid], (mesh * size)[covered]])):
+        raise InputError(
+            f"The region lies outside the grid, which spans about {lon.min():.1f} {lat.min():.1f} "
+            f"{lon.max():.1f} {lat.max():.1f}. The order is west, south, east, north."
+        )
+    extra = margin / np.array(grid.spacing[::-1])
+    low = np.floor(inside.min(0) - extra).clip(0, size - 2).astype(int)
+    high = np.ceil(inside.max(0) + extra).clip(low + 2, size).astype(int)  # a grid has two cells
+    return slice(low[1], high[1]), slice(low[0], high[0])
+
+
+def cut(forecast: Forecast, region: Sequence[float]) -> Forecast:
+    """The part of a forecast, and of what it was given, around a box of degrees."""
+    part = window(forecast.grid, region)
+    return dataclasses.replace(
+        forecast,
+        given=forecast.given.part(ALL, *window(forecast.given.grid, region)),
+        grid=forecast.grid.cropped(*part),
+        members=(member[:, *part] for member in forecast.members),
+        maps={n: m._replace(values=m.values[..., *part]) for n, m in forecast.maps.items()},
+    )
