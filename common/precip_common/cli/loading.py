@@ -1,7 +1,6 @@
 """The weights and the frames that a command names, and `--mode=export`."""
 
 import logging
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from precip_common.datasets.inputs import Inputs
 from precip_common.datasets.sample import open_sample
 from precip_common.errors import InputError
 from precip_common.predictor import Predictor
-from precip_common.settings import READING, SystemSettings
+from precip_common.settings import READING, SystemSettings, flattened
 from precip_common.training.devices import use_compilation_cache
 from precip_common.weights import RECORD, SHIPPED, ModelCard, Weights, load_weights
 
@@ -65,7 +64,7 @@ def _source(request: Request) -> Path | None:
 def _unfinished(card: ModelCard[Any]) -> bool:
     """Also if it was stopped between two stages."""
     planned = {name for name, s in vars(card.settings.train).items() if getattr(s, "steps", 0)}
-    return bool(getattr(card, "unfinished", "") or planned - card.stages.keys())
+    return bool(card.unfinished or planned - card.stages.keys())
 
 
 def load_model(request: Request) -> Predictor[Any]:
@@ -94,7 +93,7 @@ def report_folder(request: Request) -> Path:
     own = None
     if len(request.workdirs) < 2 and not request.input and (card := _card(request)):
         stored, changes = (
-            flat(asdict(card.settings)),
+            flattened(card.settings),
             _changes(request, request.weights, card.settings),
         )
         if changes.get("data.path"):

@@ -14,7 +14,7 @@ from precip_common.fields import Forecast
 from precip_common.fields.field import ALL
 from precip_common.fields.times import SLACK
 from precip_common.products import ground
-from precip_common.products.labelled import BEST
+from precip_common.products.passing import BEST
 from precip_common.products.places import PlaceSeries
 from precip_common.verification import Scores
 from precip_common.verification.report import score_table

@@ -5,13 +5,13 @@ import json
 import logging
 import runpy
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from precip_common.files import replacing
-from precip_common.settings import SystemSettings
+from precip_common.settings import SystemSettings, flattened
 
 RECORD = "recipe.json"  # in a run's folder: what its config file said, before any flag
 _OF_TRAINING: tuple[str, ...] = ("system", "name", "seed", "init_from", "init_stages", "train")
@@ -71,7 +71,7 @@ class Recipe:
             elif ours and (weights or self.variant):
                 return {}  # our own recipe, which says nothing about these weights
             else:  # flags may have shaped these weights, so only their use is the file's to set
-                before, sections = flat(asdict(stored)), (*sections, "data", "model")
+                before, sections = flattened(stored), (*sections, "data", "model")
                 if not self._fits(now, before) and ours:
                     return {}
                 if now["data.path"] and not before["data.path"]:  # an export names no folder

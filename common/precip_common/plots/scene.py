@@ -11,7 +11,7 @@ from precip_common.fields import Forecast
 from precip_common.fields.times import seconds
 from precip_common.plots.colours import Scale, scale_of
 from precip_common.plots.geography import Geography
-from precip_common.products.labelled import BEST, INFLOW
+from precip_common.products.passing import BEST, INFLOW
 from precip_common.products.summary import Summary
 
 SIDE = 1024  # pixels along a layer's longer side, at most

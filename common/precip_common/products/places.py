@@ -12,9 +12,9 @@ import xarray as xr
 from precip_common.errors import InputError
 from precip_common.fields import Forecast, Grid
 from precip_common.products.ground import to_cells
-from precip_common.products.labelled import BEST, as_forecast
+from precip_common.products.passing import BEST, as_forecast
+from precip_common.products.periods import Periods
 from precip_common.products.shapes import Shapes, read_shapes
-from precip_common.products.totals import Periods
 
 LEAST_SEEN = 0.5  # of a polygon's area; with less, its rain is unknown
 _EDGE = 0.02  # degrees: a longer edge is divided, since it bends on a map
