@@ -12,7 +12,7 @@ from precip_common.errors import InputError
 from precip_common.fields.faults import FLAGS, flag_faults, mask_outages, observed, require_start
 from precip_common.fields.grid import Grid
 from precip_common.fields.header import Header
-from precip_common.fields.limits import check_series
+from precip_common.fields.limits import WORKING_MAPS, check_room, check_series
 from precip_common.fields.notes import notes_of
 from precip_common.fields.times import duration, iso, seconds, snap, unique_frames
 from precip_common.fields.units import DRIZZLE, dbz_to_rate, rate_to_dbz, zr_of
@@ -102,6 +102,7 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
     indices, times, step = _regular_tail(header.times, frames)
     step = step or _stated_step(header)
     age = np.round(seconds(times.max() - times) / (step or 1)).astype(int)
+    check_room((int((age < frames).sum()), *header.grid.shape), WORKING_MAPS)
     field = _load(header, indices[age < frames], times[age < frames], step, quantity)
     count = min(frames, age.max() + 1)
     slots = field.times[-1] - duration((step or 0) * np.arange(count)[::-1])

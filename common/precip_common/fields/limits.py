@@ -15,7 +15,8 @@ MAX_VALUES = 2**31  # in memory at once: 8 GiB of float32
 MAX_SERIES = 750_000_000  # values that a model is given at once: 30 such composites
 MAX_FRAMES = 100_000  # likewise: nearly a year of 5-minute frames
 _COPIES = 2  # of an array, while it is read and converted
-_SMALL = 2**26  # values, for which nobody asks how much memory is left
+WORKING_MAPS = 16  # the least that a forecast holds beside its input
+_SMALL = 2**27  # values, for which nobody asks how much memory is left
 MAX_UNPACKED = 2**31  # bytes in a gzip or bzip2 file, which is unpacked in memory
 
 
@@ -35,9 +36,15 @@ def check_load(shape: Sequence[int]) -> None:
             f"{' x '.join(map(str, shape))} values are too many to hold at once: the limit is "
             f"{MAX_VALUES:,}. Select fewer times or a smaller area."
         )
-    if (count := math.prod(map(int, shape))) > _SMALL and 4 * _COPIES * count > (room := _room()):
+    check_room(shape)
+
+
+def check_room(shape: Sequence[int], maps: int = 0) -> None:
+    """Refuses an array (..., y, x) that would not fit in memory beside some further `maps`."""
+    count = _COPIES * math.prod(map(int, shape)) + maps * math.prod(map(int, shape[-2:]))
+    if count > _SMALL and 4 * count > (room := _room()):
         raise InputError(
-            f"{' x '.join(map(str, shape))} values need {4e-9 * _COPIES * count:.1f} GB of memory: "
+            f"{' x '.join(map(str, shape))} values need {4e-9 * count:.1f} GB of memory: "
             f"the limit is the {room / 1e9:.1f} GB left. Select fewer times or a smaller area."
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 from precip_common.errors import InputError
@@ -17,6 +18,8 @@ from precip_common.io.readers import Reader, identify, polar
 from precip_common.io.readers.base import Options, naming, noting
 from precip_common.io.readers.unstated import complete
 from precip_common.io.stack import stack
+
+_MAX_REPEATS = 99  # of times within one file; each is read, to compare it
 
 
 def open_rain(
@@ -102,4 +105,6 @@ def part_of(
         array.attrs["zr_a"], array.attrs["zr_b"] = options.zr
     header = Header.of(array, native=options.native)
     check_load(list((header.sizes | {"time": 1, "member": 1}).values()))
+    if len(header.times) - len(pd.unique(header.times)) > _MAX_REPEATS:
+        raise InputError("Many of its frames have the same time. Give each frame its own.")
     return Part(path, header, version)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from precip_common.errors import InputError
@@ -23,7 +22,6 @@ from precip_common.io.parts import Part
 from precip_common.io.readers.base import FileError, naming, noting
 from precip_common.io.totals import Differences, settle
 
-_MAX_REPEATS = 200  # of times within one file; each is read, to compare it
 Reading = Callable[[Header, Keys], np.ndarray | None]
 
 
@@ -154,9 +152,6 @@ def _each_time_once(
     frames: _Stack, times: np.ndarray, step: float | None, skipped: dict[Path, str]
 ) -> np.ndarray:
     """Indices that sort the frames. A time with conflicting frames is a gap, unless most are."""
-    for part in frames.parts:
-        if len(part.header.times) - len(pd.unique(part.header.times)) > _MAX_REPEATS:
-            raise FileError(part.path, "Many frames have the same time. Give each its own.")
     kept, copies = repeats(times)
     chosen, conflicts = {}, {}
     for first, others in copies.items():

@@ -244,10 +244,12 @@ def test_a_small_file_that_declares_a_vast_grid_is_refused(tmp_path, sizes):
 
 def test_what_would_not_fit_is_refused_before_it_is_read(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="too many to work on"):
-        recent(open_rain(declare(tmp_path / "a.nc", time=8, y=9900, x=9900)), 8)
+        to_field(open_rain(declare(tmp_path / "a.nc", time=8, y=9900, x=9900)))
     monkeypatch.setattr(limits, "_room", lambda: 2e9)
     with pytest.raises(InputError, match=r"need 3\.1 GB of memory"):
-        recent(open_rain(declare(tmp_path / "b.nc", time=8, y=7000, x=7000)), 8)
+        to_field(open_rain(declare(tmp_path / "b.nc", time=8, y=7000, x=7000)))
+    with pytest.raises(InputError, match=r"need 3\.9 GB of memory"):  # with a forecast's own maps
+        recent(open_rain(tmp_path / "b.nc"), 2)
 
 
 def test_a_continental_archive_opens_but_is_not_loaded_whole(tmp_path):

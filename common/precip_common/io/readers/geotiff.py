@@ -23,7 +23,7 @@ from precip_common.io.lazy import Keys, on_demand, select
 from precip_common.io.readers.base import Options, require, seekable
 from precip_common.io.readers.choice import describes_rain
 from precip_common.io.readers.periods import period_in_name
-from precip_common.io.readers.unstated import time_in
+from precip_common.io.readers.unstated import time_in, time_in_name
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def read(path: Path, options: Options) -> xr.DataArray:
         crs = raster.crs.to_wkt() if raster.crs else None
         coords: dict[str, Any]
         coords = {} if at.is_identity else placed(y, x, crs) if crs else {"y": y, "x": x}
-        coords |= _times(raster, tags, dated_name=time_in(path.name) is not None)
+        coords |= _times(raster, tags, dated_name=time_in_name(path) is not None)
         sizes = {"time": raster.count, "y": raster.height, "x": raster.width}
         units = raster.units[0] or _first(tags, "units", "unit", "quantity unit", "grib_unit")
         words = [path.name, raster.descriptions[0] or ""]

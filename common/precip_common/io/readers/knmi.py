@@ -60,9 +60,8 @@ def read(path: Path, options: Options) -> xr.DataArray:
         period, reference = abs(times[1] - times[0]), min(times)
     elif len(names) > 1:
         raise InputError(f"Its images {', '.join(names)} state no times. Name one with --variable.")
-    elif "image_datetime_valid" in images[names[0]] and len(set(kinds.values())) < len(kinds):
-        times, reference = [_time(images[names[0]]["image_datetime_valid"])], start
-        period = datetime.timedelta(0)
+    elif (valid := images[names[0]].get("image_datetime_valid")) and _time(valid) != end:
+        times, reference, period = [_time(valid)], start, datetime.timedelta(0)  # one of a run
     return series(
         [functools.partial(_decode, path, name) for name in names],
         placed(y, x, projection.in_metres(crs)),

@@ -125,7 +125,8 @@ def read(path: Path, options: Options) -> xr.DataArray:
             alike = [layer for layer, kind in zip(layers, kinds, strict=True) if kind == kinds[0]]
             frames = [[layer] for layer in {_span(each)[1]: each for each in alike[::-1]}.values()]
         spans = [_span(frame[0]) for frame in frames]
-        simulated = any(_is_true(frame[0], "simulated") for frame in frames)
+        named = re.search("(?i)(fore|now)cast", str(_get(layers[0], "what", "prodname")))
+        simulated = named or any(_is_true(frame[0], "simulated") for frame in frames)
         times = [end or nominal for _, end in spans]
         if len(frames) == 1 and not simulated and _stands_for(nominal, *spans[0], quantity):
             times = [nominal]

@@ -68,7 +68,7 @@ def with_periods(
     if period is None and interval and (period := size_of(interval[1], "s")):
         # To CF the interval is that of what was summed, but writers use it for the period.
         gaps = np.diff(np.unique(to_utc(time))) if time is not None else np.empty(0)
-        if len(gaps) and gaps.min() > duration(1.1 * period):
+        if not len(gaps) or gaps.min() > duration(1.1 * period):
             assume(array.attrs, f"Each total is taken to cover its stated interval, {interval[1]}.")
     return array.assign_coords({PERIOD: period}) if period is not None else array
 

@@ -42,8 +42,8 @@ def time_in(text: str) -> np.datetime64 | None:
     return None
 
 
-def _time_in_name(path: Path) -> np.datetime64 | None:
-    """Also seconds or milliseconds since 1970, and yymmddHHMM.
+def time_in_name(path: Path) -> np.datetime64 | None:
+    """As `time_in`, and also seconds or milliseconds since 1970, and yymmddHHMM.
 
     Ten digits may be either of those. They are a date if those of the neighbouring files are too.
     """
@@ -139,7 +139,7 @@ def _times(path: Path, count: int, minutes: float | None, attrs: dict[Hashable, 
     Undated files are ordered by the number in their names. Single frames follow one another, and
     series are separate events, each on days of its own, so that training can split them.
     """
-    start = _time_in_name(path)
+    start = time_in_name(path)
     if not minutes and (count > 1 or start is None):
         raise InputError(
             "It gives no times. State the minutes between frames with --time_step or `time_step=`, "
