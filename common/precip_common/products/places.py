@@ -12,8 +12,8 @@ import xarray as xr
 from precip_common.errors import InputError
 from precip_common.fields import Forecast, Grid
 from precip_common.products.ground import to_cells
+from precip_common.products.hourly import Periods
 from precip_common.products.passing import BEST, as_forecast
-from precip_common.products.periods import Periods
 from precip_common.products.shapes import Shapes, read_shapes
 
 LEAST_SEEN = 0.5  # of a polygon's area; with less, its rain is unknown

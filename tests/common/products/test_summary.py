@@ -5,7 +5,7 @@ from scipy import ndimage
 from precip_common import InputError, products
 from precip_common.fields import Grid
 from precip_common.products.ensemble import Tally
-from precip_common.products.periods import nearby_maximum
+from precip_common.products.hourly import nearby_maximum
 
 START = np.datetime64("2024-06-01T12:00", "ns")
 
