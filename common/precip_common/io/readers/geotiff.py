@@ -59,6 +59,10 @@ def read(path: Path, options: Options) -> xr.DataArray:
             tags.get(key, "") for key in ("quantity", "long_name", "grib_element", "netcdf_varname")
         ]
         bands = [_tags(raster.tags() | raster.tags(band)) for band in raster.indexes]
+        members = list(dict.fromkeys(band.get("member", "") for band in bands))
+        if all(map(str.isdigit, members)) and "time" in coords:  # ours: each member's times in turn
+            sizes = {"member": len(members)} | sizes | {"time": raster.count // len(members)}
+            coords |= {"member": list(map(int, members)), "time": coords["time"][: sizes["time"]]}
         codings = list(map(_Coding.of, bands, raster.scales, raster.offsets))
     unit = water_unit(options.units or units or "")
     if unit == Unit(depth=1000) and not (options.units or any(map(describes_rain, words))):
@@ -72,7 +76,7 @@ def read(path: Path, options: Options) -> xr.DataArray:
     attrs |= {key: tags[key] for key in ("zr_a", "zr_b", *FLAGS, *NOTES) if key in tags}
     dry = NO_ECHO if unit and unit.is_dbz else 0.0
     return xr.DataArray(
-        on_demand(sizes, functools.partial(_read, path, codings, dry), attrs), coords
+        on_demand(sizes, functools.partial(_read, path, sizes, codings, dry), attrs), coords
     )
 
 
@@ -126,12 +130,16 @@ class _Coding(NamedTuple):
         return cls(gain, offset, *(float(tags.get(key, "nan")) for key in ("nodata", "undetect")))
 
 
-def _read(path: Path, codings: list[_Coding], dry: float, keys: Keys) -> np.ndarray:
+def _read(
+    path: Path, sizes: dict[str, int], codings: list[_Coding], dry: float, keys: Keys
+) -> np.ndarray:
+    leading = {dim: key for dim, key in keys.items() if dim not in ("y", "x")}
+    bands = select(np.arange(len(codings)).reshape([sizes[dim] for dim in leading]), leading)
     with _opened(path) as raster:
         frames = []
-        for band in np.arange(raster.count)[keys["time"]].tolist():
+        for band in bands.ravel().tolist():
             counts = raster.read(band + 1, masked=True, out_dtype="float32").filled(np.nan)
             counts, coding = select(counts, {"y": keys["y"], "x": keys["x"]}), codings[band]
             frames.append(frame := counts * coding.gain + coding.offset)
             frame[counts == coding.nodata], frame[counts == coding.undetect] = np.nan, dry
-    return np.stack(frames)
+    return np.stack(frames).reshape(*bands.shape, *frames[0].shape)

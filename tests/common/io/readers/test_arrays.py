@@ -93,6 +93,19 @@ def test_a_geotiffs_tags_calibrate_its_counts(rain, write_tiff, tmp_path, tags):
     assert opened["time"] == rain["time"][0]
 
 
+def test_a_geotiff_of_an_ensemble_forecast(rain, write_tiff, tmp_path):
+    times = [f"2024-06-01T12:{minute}:00Z" for minute in ("05", "10")] * 2
+    path = write_tiff(tmp_path / "a.tif", rain.values, descriptions=times, units=["mm/h"] * 4)
+    with pytest.importorskip("rasterio").open(path, "r+") as tiff:
+        tiff.update_tags(forecast_reference_time="2024-06-01T12:00:00Z")
+        for band in tiff.indexes:
+            tiff.update_tags(band, member=(band - 1) // 2)
+    opened = open_rain(path)
+    assert_allclose(opened[1, 0], rain[2], atol=0.0051)
+    assert_allclose(opened, rain.values.reshape(2, 2, 7, 9), atol=0.0051)
+    assert opened["forecast_reference_time"] == rain["time"][0]
+
+
 def test_a_geotiff_of_heights_is_not_rain(rain, write_tiff, tmp_path):
     with pytest.raises(InputError, match="nothing says it is rain"):
         open_rain(write_tiff(tmp_path / "dem_20240601.tif", rain.values[:1], units=["metre"]))
