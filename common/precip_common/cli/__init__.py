@@ -1,5 +1,6 @@
 """The command line of every system. A mode imports what it needs when it runs."""
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -12,12 +13,19 @@ from precip_common.cli.outputs import Guard
 from precip_common.errors import InputError, TrainingError
 from precip_common.system import System
 
+_COLLECT_EVERY = 50_000
+
 
 def main(system: System[Any, Any] | None = None) -> None:
     """Runs this process's arguments as those of a system's `main`, or of `precip`, and exits."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("absl").setLevel(logging.ERROR)
-    sys.exit(run(system, sys.argv[1:]) if system else precip(sys.argv[1:] or ["--help"]))
+    # Imports and tracing make objects by the million, which Python would search for cycles
+    # every 700 and again on exit.
+    gc.set_threshold(_COLLECT_EVERY)
+    status = run(system, sys.argv[1:]) if system else precip(sys.argv[1:] or ["--help"])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(system: System[Any, Any], argv: Sequence[str]) -> int:

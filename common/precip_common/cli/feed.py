@@ -16,6 +16,7 @@ import xarray as xr
 
 from precip_common.fields import Grid
 from precip_common.fields.axes import REFERENCE_TIME
+from precip_common.fields.header import Header
 from precip_common.fields.times import SLACK, iso
 from precip_common.io.listing import _COMPANIONS
 from precip_common.io.pieces import list_pieces, noting
@@ -141,10 +142,10 @@ class Feed:
         return [frame for frame in new if frame in self.frames]
 
     def _frames(self, rain: xr.DataArray, files: tuple[Path, ...]) -> list[Frame]:
-        if REFERENCE_TIME in rain.coords or rain.sizes.get("member", 1) > 1:
+        if Header.of(rain, native=True).is_forecast or rain.sizes.get("member", 1) > 1:
             log.warning("Passed over: %s is a forecast, and no observation.", files[0])
             return []
-        rain, grid = rain.drop_vars("rho_hv", errors="ignore"), Grid.of(rain)
+        rain, grid = rain.drop_vars(["rho_hv", REFERENCE_TIME], errors="ignore"), Grid.of(rain)
         product = grid.key, grid.layout.flipped, rain.attrs["units"], rain.sizes.get("z")
         times = list(enumerate(rain["time"].values))[-self.history :]
         return [Frame(time, product, rain.isel(time=[index]), files) for index, time in times]

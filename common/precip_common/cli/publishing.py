@@ -3,7 +3,9 @@
 import functools
 import logging
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from precip_common.io.lazy import Keys, on_demand, select
 from precip_common.io.raster import write_geotiff
 from precip_common.plots import maps
 from precip_common.plots.geography import Geography, has_base_map
-from precip_common.plots.scene import Scene
+from precip_common.plots.scene import Scene, coverage
 from precip_common.plots.viewer import write_viewer
 from precip_common.predictor import Predictor
 from precip_common.products import ground
@@ -127,22 +129,25 @@ class Publisher:
                 write_members(self.model.labelled(drawn), partial)
             if summary:
                 scene.finish(summary)
-            for write, path in zip(writers.values(), beside, strict=True):
-                write(path)
+            with ThreadPoolExecutor(2) as pool:  # the summary beside the pictures
+                list(pool.map(operator.call, writers.values(), beside))
         for path in stale:
             if not self.guard.role(path):
                 path.unlink(missing_ok=True)
         return Published(files, summary, series, scene.notes)
 
     def _scene(self, forecast: Forecast, observed: np.ndarray | None) -> Scene:
-        grid, leads = forecast.grid, bool(self.report.steps)
+        leads = bool(self.report.steps)
+        window = coverage(forecast.given) if leads else None
+        grid = forecast.grid.cropped(*window) if window else forecast.grid
         if grid.key not in self._geography:
             self._geography = {grid.key: Geography.of(grid, self.places, self.overlay)}
-            if grid.crs and not has_base_map():
+            if ground.is_placed(grid) and not has_base_map():
                 print('For coasts, borders and towns: pip install ".[maps]" in the clone.')
         title = "Rain nowcast" if forecast.numbers is not None else "Rain carried along its motion"
         scene = Scene(
             forecast,
+            window,
             self._geography[grid.key],
             title if leads else "Rain on a finer grid",
             self.data.units,

@@ -17,6 +17,7 @@ from precip_common.errors import InputError
 from precip_common.fields import Field, Grid, to_field
 from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.field import ALL
+from precip_common.fields.header import Header
 from precip_common.fields.times import SLACK, duration, iso, snap
 from precip_common.io import list_files, open_rain
 from precip_common.products import ground
@@ -68,7 +69,7 @@ def score(request: Request) -> None:
     methods = _methods([_File.open(path) for path in _forecast_files(request.input)])
     settings = from_config(request.system.settings, request.config)
     observed = open_rain(request.observed, **settings.data.reading)
-    if "member" in observed.dims or REFERENCE_TIME in observed.coords:
+    if "member" in observed.dims or Header.of(observed).is_forecast:
         raise InputError("--observed names a forecast. Give it the radar's own files.")
     starts = _common_starts(methods)
     grids = [Grid.of(files[starts[0]].rain) for files in methods.values()]

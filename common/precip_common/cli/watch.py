@@ -1,6 +1,7 @@
 """`precip watch`: one process that forecasts as radar files arrive."""
 
 import contextlib
+import gc
 import logging
 import os
 import re
@@ -39,9 +40,12 @@ def watch(request: Request) -> None:
     """Runs until SIGTERM or Ctrl-C. Only what is wrong at the start is an error."""
     with _stopping() as signals, contextlib.suppress(Stopped), _logging_to_stdout():
         watcher = Watcher(request, signals)
+        gc.freeze()  # the imports' objects, which each collection would search again
         log.info("Watching %s; forecasts go to %s.", watcher.folder.root, watcher.output)
         while not signals:
-            if not watcher.poll():
+            if watcher.poll():
+                gc.collect()  # so that no cycle's arrays wait for the next
+            else:
                 time.sleep(POLL)
     with contextlib.suppress(OSError):
         print("Stopped.", flush=True)

@@ -18,7 +18,7 @@ import shapely
 
 from precip_common.fields import Grid
 from precip_common.files import cache_dir, replacing
-from precip_common.products.ground import to_cells, to_degrees
+from precip_common.products.ground import is_placed, to_cells, to_degrees
 from precip_common.products.places import on_grid
 from precip_common.products.shapes import Shapes
 
@@ -56,7 +56,7 @@ class Geography:
         in_metres = not (grid.crs and grid.crs.is_geographic)
         origin = ((x[0] - dx / 2) / 1000, (y[-1] - dy / 2) / 1000) if in_metres else (0.0, 0.0)
         lines, towns, credit = {}, [], ""
-        if grid.crs and has_base_map():
+        if is_placed(grid) and has_base_map():
             lines, towns, credit = _base_lines(grid), _towns_on(grid), CREDIT
         marks = []
         for kind, shapes in (("overlay", overlay), ("places", places)):

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from precip_common.fields import Forecast
+from precip_common.fields import Field, Forecast, Grid
 from precip_common.fields.times import seconds
 from precip_common.plots.colours import Scale, scale_of
 from precip_common.plots.geography import Geography
+from precip_common.products.ground import Window
 from precip_common.products.passing import BEST, INFLOW
 from precip_common.products.summary import Summary
 
 SIDE = 1024  # pixels along a layer's longer side, at most
 MEMBERS = 16  # that are shown
 _VALUES = {"main": 20e6, "members": 12e6, "other": 6e6}  # in a layer, whatever the grid
+_RIM = 16  # cells
 _PLAIN = ("seed", "sampler", "terrain", "factor")  # attributes that lower no trust
 
 
@@ -39,7 +41,8 @@ class Scene:
     """
 
     forecast: Forecast
-    geography: Geography
+    window: Window | None  # the rows and columns that are shown; None for all
+    geography: Geography  # of those
     title: str
     units: str
     about: Mapping[str, str]  # the model's attributes
@@ -57,7 +60,7 @@ class Scene:
 
     def show(self, key: str, title: str, frames: np.ndarray, units: str = "") -> None:
         """Makes a layer of (time, y, x)."""
-        scale, part = scale_of(units or self.units), _sampling(frames.shape, key)
+        scale, part = scale_of(units or self.units), self._part(frames.shape, key)
         codes = np.array([[scale.code(frame[part]) for frame in frames]])
         self.layers[key] = Layer(title, scale, codes)
 
@@ -68,7 +71,7 @@ class Scene:
             self.show("main", "Forecast" if numbers is None else f"Member {numbers[0]}", member)
         shown = min(self.forecast.count, MEMBERS)
         if numbers is not None and len(self._members) < shown:
-            part = _sampling((shown, *member.shape), "members")
+            part = self._part((shown, *member.shape), "members")
             self._members.append(scale.code(member[:, *part]))
             if len(self._members) == shown:
                 names = [f"Member {number}" for number in numbers[:shown]]
@@ -79,12 +82,12 @@ class Scene:
         forecast, rates, chance = self.forecast, summary.rates, scale_of("probability")
         leads, is_ensemble = range(len(forecast.times)), forecast.count > 1
         if self.leads and (is_ensemble or BEST in forecast.maps):
-            part, scale = _sampling(forecast.shape, "main"), scale_of(self.units)
+            part, scale = self._part(forecast.shape, "main"), scale_of(self.units)
             codes = np.array([[scale.code(summary.best(lead)[part]) for lead in leads]])
             title = "Best estimate" if BEST in forecast.maps else "Matched mean"
             self.layers["main"] = Layer(title, scale, codes)
         if is_ensemble and rates.thresholds:
-            part = _sampling((len(rates.thresholds), *forecast.shape), "other")
+            part = self._part((len(rates.thresholds), *forecast.shape), "other")
             codes = np.stack([chance.code(rates.exceedance((lead, *part))) for lead in leads], 1)
             names = [f"{rate:g} mm/h" for rate in rates.thresholds]
             self.layers["rate_chance"] = Layer("Chance of rate", chance, codes, names)
@@ -113,9 +116,17 @@ class Scene:
 
     def _peaks(self, units: str, periods: Iterable[Iterable[np.ndarray]], count: int) -> np.ndarray:
         """Codes of each block's highest value, so that thinning hides no warning."""
-        part = _sampling((count, *self.forecast.grid.shape), "other")
-        blocks = [[_block_maximum(frame, part) for frame in frames] for frames in periods]
+        window, part = self.window or ..., _sampling(count, _whole(self.grid.shape), "other")
+        blocks = [[_block_maximum(frame[window], part) for frame in frames] for frames in periods]
         return scale_of(units).code(np.array(blocks).swapaxes(0, 1))
+
+    def _part(self, shape: Sequence[int], key: str) -> Window:
+        return _sampling(math.prod(shape[:-2]), self.window or _whole(shape), key)
+
+    @property
+    def grid(self) -> Grid:
+        """That of the map."""
+        return self.forecast.grid.cropped(*self.window) if self.window else self.forecast.grid
 
     @property
     def start(self) -> np.datetime64:
@@ -168,15 +179,28 @@ def clock(*times: np.datetime64) -> str:
     return "\N{EN DASH}".join(f"{pd.Timestamp(time):%H:%M}" for time in times) + " UTC"
 
 
-def _sampling(shape: Sequence[int], key: str) -> tuple[slice, slice]:
-    """Evenly spread rows and columns, few enough for a layer of (..., y, x)."""
-    budget = _VALUES.get(key, _VALUES["other"])
-    stride = math.ceil(max(max(shape[-2:]) / SIDE, math.sqrt(math.prod(shape) / budget)))
-    rows, columns = (slice(min(stride // 2, side - 1), None, stride) for side in shape[-2:])
+def coverage(given: Field) -> Window:
+    """The part of the grid that the radars see, with a rim. A composite may be mostly beyond."""
+    seen, spans = ~np.isnan(given.values).reshape(-1, *given.grid.shape).all(0), []
+    for profile in seen.any(1), seen.any(0):
+        first, last = np.flatnonzero(profile | ~profile.any())[[0, -1]] // _RIM * _RIM
+        spans.append(slice(max(first - _RIM, 0), min(last + 2 * _RIM, len(profile))))
+    return spans[0], spans[1]
+
+
+def _sampling(frames: int, window: Window, key: str) -> Window:
+    """Evenly spread rows and columns of a window, few enough for a layer of so many frames."""
+    sides, budget = [span.stop - span.start for span in window], _VALUES.get(key, _VALUES["other"])
+    stride = math.ceil(max(max(sides) / SIDE, math.sqrt(frames * math.prod(sides) / budget)))
+    rows, columns = (slice(min(s.start + stride // 2, s.stop - 1), s.stop, stride) for s in window)
     return rows, columns
 
 
-def _block_maximum(frame: np.ndarray, part: tuple[slice, slice]) -> np.ndarray:
+def _whole(shape: Sequence[int]) -> Window:
+    return slice(0, shape[-2]), slice(0, shape[-1])
+
+
+def _block_maximum(frame: np.ndarray, part: Window) -> np.ndarray:
     for axis, each in enumerate(part):
         side = frame.shape[axis]
         starts = each.step * np.arange(len(range(side)[each]))

@@ -15,7 +15,7 @@ from precip_common.fields.times import seconds
 from precip_common.plots import basemap
 from precip_common.plots.colours import Scale
 from precip_common.plots.scene import Scene
-from precip_common.products.ground import to_degrees
+from precip_common.products.ground import is_placed, to_degrees
 from precip_common.products.places import PlaceSeries
 from precip_common.products.summary import Summary
 
@@ -119,7 +119,7 @@ def _scale(scale: Scale) -> dict[str, Any]:
 
 def _degrees(scene: Scene, side: int = 33) -> list | None:
     """Longitudes and latitudes on a mesh over the map, for the page to interpolate."""
-    if (grid := scene.forecast.grid).crs is None:
+    if not is_placed(grid := scene.grid):
         return None
     mesh = np.stack(np.meshgrid(*[np.linspace(0, 1, side)] * 2), -1).reshape(-1, 2)
     degrees = to_degrees(grid, mesh * grid.shape[::-1]).reshape(side, side, 2)

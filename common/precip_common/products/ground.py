@@ -14,13 +14,20 @@ from precip_common.fields.field import ALL
 Window = tuple[slice, slice]  # north-up rows and columns
 
 
+def is_placed(grid: Grid) -> bool:
+    """Whether a projection, or each cell's own position, says where the grid is."""
+    return bool(grid.crs or grid.positions)
+
+
 def to_cells(grid: Grid, degrees: np.ndarray) -> np.ndarray:
     """(n, 2) longitudes and latitudes -> (n, 2) columns and rows; a centre is at a half."""
-    if grid.crs is None:
+    if not is_placed(grid):
         raise InputError(
             "The input has no projection, so nothing can be found on it by latitude and "
             "longitude. Give its files a grid mapping."
         )
+    if grid.crs is None:
+        return _Mesh(grid).cells(degrees)
     x, y = _transformer(grid.crs).transform(*np.transpose(degrees).copy())
     corner, cell = _frame(grid)
     if grid.crs.is_geographic:
@@ -31,9 +38,49 @@ def to_cells(grid: Grid, degrees: np.ndarray) -> np.ndarray:
 
 def to_degrees(grid: Grid, cells: np.ndarray) -> np.ndarray:
     """The inverse of `to_cells`."""
+    if grid.crs is None:
+        mesh = _Mesh(grid)
+        x, y = mesh.metres(cells).T
+        return np.column_stack(mesh.plane(x, y, inverse=True))
     corner, cell = _frame(grid)
     x, y = (corner + cells * cell).T.copy()
     return np.column_stack(_transformer(grid.crs).transform(x, y, direction="INVERSE"))
+
+
+class _Mesh:
+    """A grid's positions on a plane that touches its middle, where they are nearly regular."""
+
+    def __init__(self, grid: Grid) -> None:
+        middle = grid.middle()
+        assert grid.positions and middle
+        self.degrees, self.size = grid.positions.degrees, np.array(grid.shape[::-1])
+        self.plane = _plane(*middle)
+
+    def metres(self, cells: np.ndarray) -> np.ndarray:
+        """Bilinear between the centres, and beyond the outer ones."""
+        low = np.floor(np.nan_to_num(cells) - 0.5).clip(0, self.size - 2).astype(int)
+        result, share = np.zeros(cells.shape), cells - 0.5 - low
+        for corner in np.ndindex(2, 2):
+            lat, lon = self.degrees[:, *(low + corner).T[::-1]].astype(float)
+            weight = np.where(corner, share, 1 - share).prod(1, keepdims=True)
+            result += weight * np.column_stack(self.plane(lon, lat))
+        return result
+
+    def cells(self, degrees: np.ndarray) -> np.ndarray:
+        """Newton's method, with the slope at the middle throughout."""
+        wanted, middle = np.column_stack(self.plane(*np.transpose(degrees))), self.size / 2
+        ahead, behind = (self.metres(middle + sign * np.diag(self.size / 4)) for sign in (1, -1))
+        inverse = np.linalg.inv((ahead - behind) / (self.size / 2)[:, None])
+        cells = middle + wanted @ inverse
+        near = (np.abs(cells - middle) < self.size).all(1)  # further off, the guess will do
+        for _ in range(6):
+            cells[near] += (wanted[near] - self.metres(cells[near])) @ inverse
+        return cells
+
+
+@functools.lru_cache(maxsize=4)
+def _plane(lat: float, lon: float) -> pyproj.Proj:
+    return pyproj.Proj(proj="aeqd", lat_0=lat, lon_0=lon, ellps="WGS84")
 
 
 @functools.lru_cache(maxsize=4)
@@ -54,7 +101,7 @@ def between(source: Grid, target: Grid, cells: np.ndarray) -> np.ndarray:
     """
     (corner, cell), (origin, size) = _frame(source), _frame(target)
     moved = (corner + cells * cell - origin) / size
-    if source.crs and target.crs and not (np.abs(moved - moved.round()) < 0.25).all():
+    if is_placed(source) and is_placed(target) and not (np.abs(moved - moved.round()) < 0.25).all():
         return to_cells(target, to_degrees(source, cells))
     return moved
 
@@ -93,10 +140,15 @@ def window(grid: Grid, region: Sequence[float], margin: float = 0.0) -> Window:
 
 def cut(forecast: Forecast, region: Sequence[float]) -> Forecast:
     """The part of a forecast, and of what it was given, around a box of degrees."""
-    part = window(forecast.grid, region)
+    given, factor = (
+        window(forecast.given.grid, region),
+        len(forecast.grid.y) // len(forecast.given.grid.y),
+    )
+    rows, columns = (slice(factor * span.start, factor * span.stop) for span in given)
+    part = rows, columns
     return dataclasses.replace(
         forecast,
-        given=forecast.given.part(ALL, *window(forecast.given.grid, region)),
+        given=forecast.given.part(ALL, *given),
         grid=forecast.grid.cropped(*part),
         members=(member[:, *part] for member in forecast.members),
         maps={n: m._replace(values=m.values[..., *part]) for n, m in forecast.maps.items()},

@@ -106,8 +106,8 @@ class Summary:
             "precip_rate": Leads(self.best, _about(RATE, kind)),
             "mean_rate": Leads(self.rates.mean, _about(RATE, "ensemble mean")),
         }
-        if self.periods:
-            text = f"mean total since {iso(self.periods.bounds[-1, 0])} UTC"
+        if self.periods and self.periods.bounds[-1, 0] == forecast.reference_time:
+            text = "mean total since the reference time"
             found["accumulation"] = Leads(self._accumulation, _about("mm", text))
         for rate in self.rates.thresholds:
             about = _about("1", f"share of members with at least {rate:g} mm/h")
@@ -153,7 +153,7 @@ class Summary:
 
     def _overall(self) -> dict[str, Map]:
         asked, periods, maps = self.asked, self.periods, {}
-        if asked.thresholds:
+        if asked.thresholds and self.forecast.times[0] > self.forecast.reference_time:
             text = f"first lead at which half the members have {min(asked.thresholds):g} mm/h"
             maps["rain_start"] = _map(self.rain_start(), {}, "min", text)
         if not (periods and self._member_totals):

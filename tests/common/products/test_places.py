@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyproj
 import pytest
 import shapely
 import xarray as xr
@@ -89,3 +90,14 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, text, words):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=words):
         products.read_places(tmp_path / "a.csv")
+
+
+def test_a_grid_that_only_its_positions_place():
+    y, x = np.mgrid[:40, :50] * 9000.0
+    lon, lat = pyproj.Proj(proj="stere", lat_0=90, lon_0=-20)(x + 2e6, y - 4e6, inverse=True)
+    coords = {"lat": (("y", "x"), lat), "lon": (("y", "x"), lon)}
+    coords |= {"y": ("y", y[:, 0], {"units": "m"}), "x": ("x", x[0], {"units": "m"})}
+    rain = xr.DataArray((x + 50 * y) / 9000, coords, ("y", "x"), attrs={"units": "mm h-1"})
+    places = {str(at): shapely.Point(lon[at], lat[at]) for at in [(0, 0), (3, 49), (39, 20)]}
+    table = products.place_series(rain.expand_dims(time=[np.datetime64("2024-06-01")]), places)
+    np.testing.assert_allclose(table["precip_rate"], [0, 199, 1970])
