@@ -1,6 +1,7 @@
 """Whole commands, each call a new process. Warm calls find the first one's caches."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,8 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import Call, Case, storm
+import pyproj
+import xarray as xr
+
+from benchmarks.timing import Call, Case, storm, warm
 from precip_common import write_netcdf
+from precip_common.cli.arguments import parse_command
+from precip_common.cli.watch import Watcher
 from precip_common.datasets import synthetic
 
 SHIPPED = {"nowcast": "fadiff_jax", "motion": "motion3d_jax", "downscale": "edgegeo_jax"}
@@ -26,6 +32,70 @@ SHORT_RUNS = {  # some seconds of every stage, at the recipe's own sizes
     "motion": "motion.steps=30",
     "downscale": "first.steps=120 diffusion.steps=80",
 }
+
+SWISS = 640, 710, 8
+PRECIP = "from precip_common.cli import main; main()"
+STEPS = """
+import sys, xarray as xr
+from pysteps import io, motion, nowcasts
+from pysteps.utils import transformation
+
+rain = xr.load_dataset(sys.argv[1])["precip_rate"][-3:]
+x, y = rain["x"].values, rain["y"].values
+dbr, _ = transformation.dB_transform(rain.values.astype(float), threshold=0.1, zerovalue=-15.0)
+velocity = motion.get_method("LK")(dbr)
+forecast = nowcasts.get_method("steps")(
+    dbr, velocity, 12, n_ens_members=8, precip_thr=-10.0, kmperpixel=1, timestep=5, seed=0,
+    num_workers=2,
+)
+forecast, _ = transformation.dB_transform(forecast, threshold=-10.0, inverse=True)
+metadata = dict(
+    projection="+proj=stere +lat_0=90 +lon_0=0 +lat_ts=60 +x_0=0 +y_0=0", unit="mm/h",
+    x1=x.min() - 500, x2=x.max() + 500, y1=y.min() - 500, y2=y.max() + 500,
+    yorigin="upper", cartesian_unit="m",
+)
+start = rain["time"].values[-1].astype("datetime64[s]").item()
+file = io.initialize_forecast_exporter_netcdf(
+    ".", "steps", start, 5, 12, forecast.shape[2:], metadata, n_ens_members=8
+)
+io.export_forecast_dataset(forecast, file)
+io.close_forecast_files(file)
+"""
+
+
+def placed_storm(height: int, width: int, frames: int) -> xr.DataArray:
+    """`storm` over the Alps, so that its maps have borders and towns."""
+    rain, crs = storm(height, width, frames), pyproj.CRS("EPSG:21781")
+    return rain.assign_coords(crs=((), 0, {"crs_wkt": crs.to_wkt()}))
+
+
+def script(code: str, *words: str) -> Call:
+    """Python in a new process, with a file of the Swiss composite's size as its last argument."""
+    folder = tempfile.TemporaryDirectory()
+    write_netcdf(placed_storm(*SWISS), Path(folder.name, "rain.nc"))
+    line = [sys.executable, "-c", code, *words, "rain.nc"]
+    return lambda: subprocess.run(line, cwd=folder.name, check=True)
+
+
+def watch_cycle() -> Call:
+    """A frame arrives, and all its files are written. It gives the model alone, as a call."""
+    folder, rain, count = tempfile.TemporaryDirectory(), placed_storm(640, 710, 24), SWISS[2]
+    radar, frames = Path(folder.name, "radar"), Path(folder.name, "frames")
+    for index in range(len(rain)):
+        write_netcdf(rain[[index]], (radar if index < count - 1 else frames) / f"{index:02}.nc")
+    watcher = Watcher(parse_command(["watch", str(radar), f"--output={folder.name}/site"]))
+    waiting = iter(sorted(frames.iterdir()))
+
+    def call() -> Call:
+        shutil.move(next(waiting), Path(folder.name, "radar"))
+        watcher.poll()
+        return lambda: watcher.model.predict(rain[:count])
+
+    return call
+
+
+def against_the_model(model: Call, seconds: float) -> str:
+    return f"{seconds / warm(model)[0]:.2g} times the model's own time"
 
 
 def command(
@@ -70,6 +140,13 @@ def cases() -> Iterator[Case]:
     for grid in ((640, 710, 24), (2200, 1900, 24)):
         name = "inspect {2} frames of {0}x{1}".format(*grid)
         yield Case(name, partial(command, "nowcast", "--mode=inspect", grid=grid))
+    yield Case(
+        "`precip nowcast` on 640x710, to all its files",
+        partial(script, PRECIP, "nowcast"),
+        partial(script, STEPS),
+        "a pysteps script that reads, runs STEPS and writes NetCDF",
+    )
+    yield Case("one `precip watch` cycle on 640x710", watch_cycle, note=against_the_model)
     for config in SHIPPED:
         predict = partial(command, config, "--mode=predict")
         yield Case(f"{config}: predict the sample", predict)

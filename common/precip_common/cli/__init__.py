@@ -1,6 +1,7 @@
 """The command line of every system. A mode imports what it needs when it runs."""
 
 import gc
+import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ def main(system: System[Any, Any] | None = None) -> None:
     """Runs this process's arguments as those of a system's `main`, or of `precip`, and exits."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("absl").setLevel(logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a place's name in a terminal that lacks it
     # Imports and tracing make objects by the million, which Python would search for cycles
     # every 700 and again on exit.
     gc.set_threshold(_COLLECT_EVERY)

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from precip_common.cli import outputs
 from precip_common.cli.arguments import Request
 from precip_common.errors import InputError
-from precip_common.fields import Forecast, Grid
+from precip_common.fields import Forecast, Grid, Map
 from precip_common.fields.times import snap
 from precip_common.io import write_members, write_netcdf
 from precip_common.io.lazy import Keys, on_demand, select
@@ -126,7 +126,7 @@ class Publisher:
             if output.suffix.lower() in outputs.GEOTIFF:
                 write_geotiff(drawn, partial, self.data.units, self.model.weights.identity)
             else:
-                write_members(self.model.labelled(drawn), partial)
+                write_members(self._labelled(drawn), partial)
             if summary:
                 scene.finish(summary)
             with ThreadPoolExecutor(2) as pool:  # the summary beside the pictures
@@ -135,6 +135,18 @@ class Publisher:
             if not self.guard.role(path):
                 path.unlink(missing_ok=True)
         return Published(files, summary, series, scene.notes)
+
+    def _labelled(self, forecast: Forecast) -> Iterator[xr.Dataset]:
+        """`Predictor.labelled` without its copy of each member, which a writer does not keep."""
+        if forecast.numbers is None:
+            yield from self.model.labelled(forecast)
+            return
+        shared = forecast.maps
+        for member, number in zip(forecast.members, forecast.numbers, strict=True):
+            axes = {"member": np.array([number]), "time": forecast.times}
+            rain = {self.data.quantity: Map(member[None], axes, {"units": self.data.units})}
+            yield forecast.dataset(rain | shared, self.model.weights.identity)
+            shared = {}
 
     def _scene(self, forecast: Forecast, observed: np.ndarray | None) -> Scene:
         leads = bool(self.report.steps)

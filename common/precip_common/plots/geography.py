@@ -24,6 +24,7 @@ from precip_common.products.shapes import Shapes
 
 CREDIT = "Coasts and borders: GSHHG. Towns: GeoNames (CC BY 4.0)."
 _DETAIL = 2500  # distinguishable points along the map's longer side
+_SPECK = 0.015  # of that side: an island with a shorter coast is left out
 _VERTICES = 50_000  # of each kind of line, which bounds the viewer's size
 _TOWNS = 300  # the largest; a picture names those that it has room for
 _LAKE = 2  # GSHHG's level; the others are land, or land in a lake
@@ -81,11 +82,11 @@ def _strokes(shapes: Iterable[shapely.Geometry]) -> np.ndarray:
     return np.concatenate([parts[is_line], shapely.get_rings(parts)])
 
 
-def _thinned(strokes: np.ndarray, grid: Grid) -> list[np.ndarray]:
+def _thinned(strokes: np.ndarray, grid: Grid, shortest: float = 0) -> list[np.ndarray]:
     """Lines in cells as shares of the map, with no more detail than a screen shows."""
     size, least = np.array(grid.shape[::-1]), max(grid.shape) / _DETAIL
     lengths = shapely.length(strokes)
-    seen = np.isfinite(lengths) & (lengths > 8 * least)
+    seen = np.isfinite(lengths) & (lengths > shortest * max(grid.shape))
     strokes = strokes[seen][np.argsort(-lengths[seen])]
     strokes = strokes[shapely.intersects(shapely.envelope(strokes), shapely.box(0, 0, *size))]
     while len(strokes):
@@ -114,9 +115,13 @@ def _base_lines(grid: Grid) -> dict[str, list[np.ndarray]]:
             kinds["lakes" if level == _LAKE else "land"].append(shape)
     kinds["states"] = [shape for _, shape in _gshhg("states", bounds)]
     kinds["borders"] = [shape for _, shape in _gshhg("countries", bounds)]
-    project = functools.partial(to_cells, grid)
+    project, shortest = functools.partial(to_cells, grid), {"land": _SPECK, "lakes": 2 * _SPECK}
     return {
-        kind: _thinned(shapely.transform(shapely.segmentize(_strokes(shapes), 0.5), project), grid)
+        kind: _thinned(
+            shapely.transform(shapely.segmentize(_strokes(shapes), 0.5), project),
+            grid,
+            shortest.get(kind, 0),
+        )
         for kind, shapes in kinds.items()
     }
 
