@@ -98,7 +98,8 @@ def report_folder(request: Request) -> Path:
         )
         if changes.get("data.path"):
             changes["data.path"] = str(Path(changes["data.path"]).expanduser().absolute())
-        if all(stored.get(name) == x for name, x in changes.items() if name.startswith("data.")):
+        cases = [name for name in changes if name.startswith(("data.", "evaluation.split"))]
+        if all(stored.get(name) == changes[name] for name in cases):
             own = request.weights
     folder = request.output or own or Path("report")
     if not (own and own.resolve() == folder.resolve()):

@@ -1,6 +1,7 @@
 """Which files a command may write, and how a set of them appears together or not at all."""
 
 import contextlib
+import functools
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -25,26 +26,27 @@ class Guard:
             "the weights": request.weights,
             "the file of places": request.places,
             "the overlay": request.overlay,
+            "the training data": request.config.data.path,
             "the config": request.recipe.path,
         }
 
-    def role(self, path: Path) -> str | None:
-        """What `path` is, if it must stay."""
+    @functools.cached_property
+    def _roles(self) -> dict[tuple[int, int], str]:
         from precip_common.io import list_files
 
+        files = [("one of the inputs", f) for f in (list_files(self.inputs) if self.inputs else ())]
+        files += [(role, Path(name).expanduser()) for role, name in self.named.items() if name]
+        return {_identity(file): role for role, file in files if file.exists()}
+
+    def role(self, path: Path) -> str | None:
+        """What `path` is, if it must stay."""
         if not path.exists():
             return None
         if path.is_dir():
             return "a folder"
         if path.name in _OF_A_RUN and path.with_name(RECORD).exists():
             return "part of a training run"
-        files = [("one of the inputs", f) for f in (list_files(self.inputs) if self.inputs else ())]
-        files += [(role, Path(name).expanduser()) for role, name in self.named.items() if name]
-        status = path.stat()
-        for role, file in files:
-            if file.exists() and os.path.samestat(status, file.stat()):
-                return role
-        return None
+        return self._roles.get(_identity(path))
 
     def check(self, *paths: Path) -> None:
         """Refuses outputs that would replace something that must stay."""
@@ -53,6 +55,11 @@ class Guard:
                 raise InputError(
                     f"{path} is {role}, and would be replaced. Choose another --output."
                 )
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def check_format(output: Path) -> None:

@@ -150,7 +150,10 @@ def _common_starts(methods: Methods) -> list[np.datetime64]:
     starts = sorted(set.intersection(*map(set, methods.values())))
     if not starts:
         listed = "; ".join(f"{name} {iso(min(files))}" for name, files in methods.items())
-        raise InputError(f"The forecasts share no start ({listed}). Score each method alone.")
+        raise InputError(
+            f"The forecasts share no start ({listed}). Score each method alone, and name its "
+            "cycles alike but for their digits."
+        )
     for name, files in methods.items():
         if unmatched := len(files) - len(starts):
             log.warning("%s has %d start(s) that another method lacks: left out.", name, unmatched)

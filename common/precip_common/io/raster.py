@@ -1,8 +1,10 @@
 """A forecast as a GeoTIFF, with a band for each member and time."""
 
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,17 @@ from precip_common.files import replacing, require_space
 from precip_common.io.readers.base import require
 
 _LAYOUT = {"tiled": True, "interleave": "band", "compress": "deflate", "zlevel": 1}
+_UNFINISHED = "GDAL could not finish the file"
 _CACHE = 64 * 2**20  # bytes; GDAL would hold on to a twentieth of the machine's memory
+
+
+@contextlib.contextmanager
+def _gdal(rasterio: ModuleType) -> Iterator[None]:
+    try:
+        with rasterio.Env(GDAL_CACHEMAX=_CACHE, GDAL_PAM_ENABLED=False):  # PAM adds a second file
+            yield
+    except rasterio.errors.RasterioIOError as error:
+        raise OSError(_UNFINISHED) from error
 
 
 def write_geotiff(
@@ -44,7 +56,7 @@ def write_geotiff(
     about = {"forecast_reference_time": f"{iso(forecast.reference_time)}Z"}
     if forecast.reference_time >= forecast.times[-1]:  # refined observations
         about = {}
-    with replacing(path) as partial, rasterio.Env(GDAL_CACHEMAX=_CACHE, GDAL_PAM_ENABLED=False):
+    with replacing(path) as partial, _gdal(rasterio):
         with rasterio.open(
             partial, "w", "GTiff", dtype="float32", nodata=np.nan, bigtiff="if_safer", **profile
         ) as raster:
@@ -62,4 +74,4 @@ def write_geotiff(
         # GDAL only logs a write that fails on closing. The directory goes last, so this finds it.
         with rasterio.open(partial) as raster:
             if not all(raster.descriptions):
-                raise OSError(f"GDAL could not finish {path}")
+                raise OSError(_UNFINISHED)
