@@ -107,7 +107,7 @@ const paths = Object.fromEntries(Object.entries(map.lines).map(([kind, lines]) =
 
 // The whole map's place on the canvas, in CSS pixels.
 function view() {
-  const { clientWidth: width, clientHeight: height } = canvas;
+  const width = canvas.clientWidth || 1, height = canvas.clientHeight || 1; // 0 while it is hidden
   const perKm = state.zoom * Math.min(width / map.size[0], height / map.size[1]);
   const [w, h] = map.size.map((km) => km * perKm);
   const halves = [width / w, height / h].map((share) => Math.min(share / 2, 0.5));

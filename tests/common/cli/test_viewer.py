@@ -45,7 +45,8 @@ def test_it_plays_switches_and_shows_a_plume_on_a_phone(precip, inputs, radar, p
     assert text("#where") == "Wet" and "75 %" in text("#chances")
     band, ahead = ([column / 80, 13 / 60] for column in (25, 41.5))
     assert page.evaluate(COLOUR, band) == [251, 161, 39, 255] != page.evaluate(COLOUR, ahead)
-    for _ in range(2):
+    for hidden in ("true", "false"):  # a map that had no size comes back
+        page.evaluate(f"document.body.hidden = {hidden}")
         press("ArrowRight")
     assert text("#what") == "Best estimate +10 min"
     assert page.evaluate(COLOUR, ahead) == page.evaluate(COLOUR, band)
