@@ -31,16 +31,18 @@ def get_config(variant: str = "") -> ConfigDict:
         config.sampler.update(tile=32, overlap=8)
         config.evaluation.update(cases=2, size=32)
     elif variant == "small":
-        config.data.update(size=64, windows=4000)
-        # At a power of 2, each of GroupNorm's groups would be one channel, and lose its level.
+        config.data.update(size=32, windows=8000)
+        # A convolution carries the past one frame a block, and attention is slow to learn that.
+        config.model.update(history=3, context=3, leads=3)
+        config.model.denoiser.update(width=48, depth=2, heads=1, expansion=2, drop_path=0.0)
+        # At a power of 2, each of GroupNorm's groups would be a single channel.
         config.model.autoencoder.update(width=12, blocks=0)
-        config.model.denoiser.update(width=96, depth=1, heads=3, patch=4, expansion=2)
-        config.train.update(discriminator_width=6, adversarial_start=0.8)
-        brief = {"schedule": "cosine", "warmup": 50, "average": 0.99, "remat": False}
-        config.train.autoencoder.update(brief, steps=1000, batch=4, learning_rate=3e-3)
-        config.train.autoencoder.update(validate_every=200, validation_examples=32)
-        config.train.denoiser.update(brief, steps=5000, batch=8, learning_rate=2e-3)
-        config.train.denoiser.update(validate_every=1000, validation_examples=128)
-        config.sampler.update(tile=64, overlap=16)
-        config.evaluation.update(cases=24, size=64, members=8)
+        config.train.update(discriminator_width=6, adversarial_start=0.9)
+        brief = {"schedule": "cosine", "learning_rate": 3e-3, "warmup": 50, "remat": False}
+        config.train.autoencoder.update(brief, steps=1200, batch=8, average=0.99)
+        config.train.autoencoder.update(validate_every=400, validation_examples=64)
+        config.train.denoiser.update(brief, steps=10_000, batch=12, average=0.999)
+        config.train.denoiser.update(validate_every=2000, validation_examples=480)
+        config.sampler.update(tile=32, overlap=16)
+        config.evaluation.update(cases=24, size=64, members=8, thresholds=(0.5, 2.0, 5.0))
     return config

@@ -172,7 +172,7 @@ class FADiff:
         return jnp.zeros((1, frames, side, side, channels))
 
 
-def member_key(seed: int, member: int | jax.Array, lead: int = 0) -> jax.Array:
+def member_key(seed: int, member: int, lead: int = 0) -> jax.Array:
     """The key of a member's noise, for the run of the network that starts after `lead` leads."""
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed % 2**32), member), lead)
 

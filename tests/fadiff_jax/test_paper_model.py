@@ -1,7 +1,11 @@
 """The paper's model with random weights: its pure function, its batches and its report."""
 
 import functools
+import re
+from pathlib import Path
+from unittest import mock
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -14,6 +18,7 @@ from fadiff_jax.predictor import Nowcaster
 from fadiff_jax.report import NowcastReport
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
+from precip_common.cli import run
 from precip_common.configs import sevir
 from precip_common.datasets.cases import Case
 from precip_common.datasets.synthetic import storm
@@ -87,3 +92,29 @@ def test_the_papers_figures_stand_beside_the_same_scores():
         ["CSI at 133", 0.3536, 3, 9],
         ["SSIM", 0.7280, 0.5],
     ]
+
+
+@pytest.mark.slow
+def test_the_manuals_denoiser_trains_on_another_runs_autoencoder(cli, tmp_path, monkeypatch):
+    def block(name):
+        page, names = (Path(__file__).parents[2] / "docs/fadiff.md").read_text(), {"__name__": name}
+        exec(re.search(f"<!-- {name} -->\n```python\n(.*?)```", page, re.DOTALL)[1], names)
+        return names
+
+    monkeypatch.chdir(tmp_path)
+    short = "data.windows=4 sampler.calls=2 train.denoiser.steps=2 train.adversarial_weight=0"
+    words = ["--config=configs/sevir.py:tiny", *(f"--config.{word}" for word in short.split())]
+    with mock.patch("precip_common.cli.train.write_evaluation"):
+        assert cli("fadiff_jax", *words, "--config.train.autoencoder.steps=2") == 0
+    pure = block("the pure function")
+    assert pure["members"].shape == (4, 6, 32, 32) and np.isfinite(pure["slope"]).all()
+
+    system = block("your own denoiser")["MySystem"]()
+    words += ["--config.init_from=runs/sevir-tiny", "--config.init_stages=('autoencoder',)"]
+    words += ["--config.train.autoencoder.steps=0", "--config.model.denoiser.width=16"]
+    assert run(system, [*words, "--workdir=mine"]) == 0
+    mine, paper = system.load("mine").latents, pure["paper"]
+    chex.assert_trees_all_equal(mine.params["decoder"], paper.params["decoder"])
+    assert mine.model.latent_scale == paper.model.latent_scale
+    assert set(mine.params["network"]) == {"Conv_0", "Conv_1", "Dense_0"}
+    assert (tmp_path / "mine/report.html").exists()

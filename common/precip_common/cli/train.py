@@ -13,7 +13,7 @@ from precip_common.errors import InputError
 from precip_common.settings import from_config
 from precip_common.training import devices
 from precip_common.training.run import Run
-from precip_common.weights import local_path
+from precip_common.weights import load_weights, local_path
 
 
 def train(request: Request) -> None:
@@ -31,13 +31,8 @@ def train(request: Request) -> None:
     devices.use_compilation_cache()
     if config.data.path:
         config.data.path = str(Path(config.data.path).expanduser().absolute())
-    if config.init_from:  # fine-tuning takes its architecture from the weights
-        start = named_weights(request, config.init_from).card.settings
-        model = asdict(start.model)
-        if config.init_stages:  # or only those stages' own sections
-            config.model.update({name: model[name] for name in config.init_stages if name in model})
-        else:
-            config.model = ConfigDict(model)
+    if config.init_from:
+        _take_architecture(request)
     settings = from_config(system.settings, config)
     system.train(settings, run := Run(workdir, settings))
     first_host = jax.process_index() == 0
@@ -48,3 +43,17 @@ def train(request: Request) -> None:
         print(f"Weights: {workdir}")
         before = {"before fine-tuning": run.start} if run.start and not settings.init_stages else {}
         write_evaluation(request, system.load(workdir), workdir, before)
+
+
+def _take_architecture(request: Request) -> None:
+    """Fine-tuning takes `model` from the weights, or the sections named like its `init_stages`."""
+    config = request.config
+    if not config.init_stages:
+        start = named_weights(request, config.init_from)
+        config.model = ConfigDict(asdict(start.card.settings.model))
+        return
+    taken = tuple(f"model.{name}." for name in config.init_stages)
+    changes = {name: config[name] for name in request.overrides if name.startswith(taken)}
+    start = load_weights(request.system.settings, config.init_from).with_settings(changes)
+    model = asdict(start.card.settings.model)
+    config.model.update({name: model[name] for name in config.init_stages if name in model})
