@@ -103,7 +103,8 @@ class Publisher:
             log.warning(notes["model_synthetic"])
         forecast = replace(forecast, attrs=forecast.attrs | notes)
         wanted = is_rain and (leads or self.request.warnings)
-        summary = Summary(forecast, self.asked) if wanted else None
+        asked = self.asked if self._is_filed(forecast) else Warnings(())  # totals for pictures
+        summary = Summary(forecast, asked) if wanted else None
         scene = self._scene(forecast, observed)
         writers = self._writers(scene, summary, series, skill)
         files = [output, *map(output.with_suffix, writers)]
@@ -135,6 +136,10 @@ class Publisher:
             if not self.guard.role(path):
                 path.unlink(missing_ok=True)
         return Published(files, summary, series, scene.notes)
+
+    def _is_filed(self, forecast: Forecast) -> bool:
+        """Whether a summary gets a file: that of an ensemble does, and one that was asked for."""
+        return bool(self.request.warnings) or forecast.numbers is not None
 
     def _labelled(self, forecast: Forecast) -> Iterator[xr.Dataset]:
         """`Predictor.labelled` without its copy of each member, which a writer does not keep."""
@@ -179,7 +184,7 @@ class Publisher:
     ) -> dict[str, Callable[[Path], None]]:
         """By the ending of their file's name."""
         writers: dict[str, Callable[[Path], None]] = {}
-        if summary and (self.request.warnings or scene.forecast.numbers is not None):
+        if summary and self._is_filed(scene.forecast):
             writers[SUMMARY] = lambda path: write_netcdf(_on_demand(summary, scene.about), path)
         writers[".png"] = functools.partial(maps.draw_sheet, scene)
         if scene.leads:
