@@ -16,17 +16,17 @@ def get_config(variant: str = "") -> ConfigDict:
     config = to_config(Settings())
     config.data.size = 192
     config.quality.opening = 0  # it would remove small showers
-    config.model.update(first_guess=True, levels=0, width=8, depth=2)
+    config.model.update(first_guess=True, evolution=True, levels=0, width=8, depth=2)
     config.train.update(loss="path", scales=1, beta=0.0)
     config.train.motion.update(
-        steps=500,
-        learning_rate=1.5e-3,
+        steps=1500,
+        learning_rate=3e-3,
         warmup=20,
         schedule="cosine",
         weight_decay=0.1,
         clip=1.0,
-        average=0.995,
-        validate_every=250,
+        average=0.99,
+        validate_every=500,
         validation_examples=128,
         patience=0,
     )

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from precip_common.numerics.filters import gaussian_matrix
 
 CELL = 8  # pixels along a cell's side
+_product = functools.partial(jnp.linalg.multi_dot, precision="highest")
 
 
 def pad_to_multiple(x: jax.Array, multiple: int, value: float = jnp.nan) -> jax.Array:
@@ -67,11 +68,22 @@ def divergent_part(flow: jax.Array, wavelength: float) -> jax.Array:
     has none. Of a wave of exactly `wavelength` cells it holds half.
     """
     (ky, sin_y, cos_y), (kx, sin_x, cos_x) = (_waves(size) for size in flow.shape[1:])
-    ky, product = ky[:, None], functools.partial(jnp.linalg.multi_dot, precision="highest")
-    gathering = ky * product([cos_y, flow[0], sin_x.T]) + kx * product([sin_y, flow[1], cos_x.T])
-    potential = gathering / (ky**2 + kx**2 + (2 * jnp.pi / wavelength) ** 2)
-    slopes = [cos_y.T, ky * potential, sin_x], [sin_y.T, kx * potential, cos_x]
-    return jnp.stack([product(slope) for slope in slopes])
+    down, across = _product([cos_y, flow[0], sin_x.T]), _product([sin_y, flow[1], cos_x.T])
+    return _gathering(ky[:, None] * down + kx * across, wavelength)
+
+
+def outflow(divergence: jax.Array, wavelength: float) -> jax.Array:
+    """The flow (2, h, w) without rotation that has `divergence`, up to `wavelength` as above."""
+    (_, sin_y, _), (_, sin_x, _) = (_waves(size) for size in divergence.shape)
+    return _gathering(-_product([sin_y, divergence, sin_x.T]), wavelength)
+
+
+def _gathering(convergence: jax.Array, wavelength: float) -> jax.Array:
+    """Solves the screened Poisson equation for a convergence that is given in sines."""
+    (ky, sin_y, cos_y), (kx, sin_x, cos_x) = (_waves(size + 1) for size in convergence.shape)
+    potential = convergence / (ky[:, None] ** 2 + kx**2 + (2 * jnp.pi / wavelength) ** 2)
+    slopes = [cos_y.T, ky[:, None] * potential, sin_x], [sin_y.T, kx * potential, cos_x]
+    return jnp.stack([_product(slope) for slope in slopes])
 
 
 def _waves(size: int) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -76,7 +76,7 @@ def examples(source: Archive | Slovak, split: str, settings: Settings) -> grain.
 
 
 def _windows(archive: Archive, split: str, settings: Settings) -> grain.MapDataset[Window]:
-    """Windows from each grid in turn, so that the longest record's climate does not rule."""
+    """A grid's share is the root of its number of dates, so that no one climate or day rules."""
     by_grid = defaultdict(list)
     for series in archive.splits[split]:
         by_grid[series.grid.key].append(series)
@@ -85,5 +85,6 @@ def _windows(archive: Archive, split: str, settings: Settings) -> grain.MapDatas
         [
             replace(archive, splits={split: runs}).windows(split, frames, size, seed, anchor=latest)
             for seed, runs in enumerate(by_grid.values(), settings.seed * len(by_grid))
-        ]
+        ],
+        [len({s.times[0].astype("M8[D]") for s in runs}) ** 0.5 for runs in by_grid.values()],
     )

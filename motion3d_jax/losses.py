@@ -18,7 +18,7 @@ STRIDE = 4  # the path loss samples every fourth row and column
 THRESHOLDS = 10 * np.log10([0.5, 2.0, 5.0], dtype="float32")  # dBR
 SOFTNESS = 1.0  # dB over which an event fades in
 FEW = 20.0  # samples; an example with fewer events than this counts for less
-ABSOLUTE_WEIGHT = 0.15  # without this term, a flow gains overlap by inflating the rain
+ABSOLUTE_WEIGHT = 0.4  # at 0.15, the flow gains overlap by inflating the rain, and the MAE rises
 
 
 def sequence_loss(flow: jax.Array, rain: jax.Array, scales: int) -> jax.Array:

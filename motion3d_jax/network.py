@@ -10,9 +10,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from motion3d_jax.evidence import Evidence
+from motion3d_jax.cells import CELL, outflow
 from motion3d_jax.flow import to_pixels
-from motion3d_jax.proposals import propose
+from motion3d_jax.proposals import Proposal
 from motion3d_jax.settings import Model
 from motion3d_jax.unet import UNet, uniform
 from precip_common.advection import pixel_points, warp
@@ -20,6 +20,8 @@ from precip_common.fields.units import DRIZZLE
 
 DRY = -15.0  # dBR; it stands for less than drizzle (eq. 7)
 LEEWAY = 0.3  # how far a proposal's weight may stray from its mean
+SPREAD = 0.1  # per step: the largest divergence that the U-Net may add
+REACH = 400.0  # pixels: the longest wave of divergence, so that an outflow stays near its cause
 
 
 def to_dbr(rain: jax.Array) -> jax.Array:
@@ -54,6 +56,7 @@ class MotionNet(nn.Module):
 class Corrector(nn.Module):
     """The first guess plus a weighted sum of `proposals`, on cells. Untrained, it adds nothing.
 
+    With `model.evolution` it also says where the rain's area will widen or shrink, as a divergence.
     The U-Net is small and sees no time axis, so it stays in float32 on every device.
     """
 
@@ -62,22 +65,26 @@ class Corrector(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        images: jax.Array,
-        flow: jax.Array,
-        evidence: Evidence,
-        dropout: jax.Array | float = 0.0,
-        key: jax.Array | None = None,
+        self, given: Proposal, dropout: jax.Array | float = 0.0, key: jax.Array | None = None
     ) -> jax.Array:
-        chex.assert_shape(flow, (len(images), 2, None, None))
-        changes, features = jax.vmap(propose)(images, flow, evidence)
-        count = changes.shape[1]
-        unet = UNet(self.model.width, self.model.depth, gain=6**0.5, remat=self.remat)
-        x = unet(features[:, None], dropout, key)[:, 0]
-        local = LEEWAY * jnp.tanh(nn.Dense(count, kernel_init=nn.initializers.zeros)(x))
+        chex.assert_shape(given.flow, (None, 2, None, None))
+        model, zeros = self.model, nn.initializers.zeros
+        x, changes = given.features, given.changes
+        if model.evolution:
+            x = jnp.concatenate([x, given.upwind], -1)
+            broad = given.evolving[:, None] * given.broad
+            changes = jnp.concatenate([changes, broad[:, None]], 1)
+        unet = UNet(model.width, model.depth, gain=6**0.5, remat=self.remat)
+        x, count = unet(x[:, None], dropout, key)[:, 0], changes.shape[1]
+        local = LEEWAY * jnp.tanh(nn.Dense(count, kernel_init=zeros)(x))
         # The means are stored at a fifth of their size, so that they learn five times as fast.
-        weights = 5 * self.param("means", nn.initializers.zeros, (count,)) + local
-        return flow + (jnp.moveaxis(weights, -1, 1)[:, :, None] * changes).sum(1)
+        weights = 5 * self.param("means", zeros, (count,)) + local
+        change = (jnp.moveaxis(weights, -1, 1)[:, :, None] * changes).sum(1)
+        if model.evolution:
+            share = jnp.tanh(nn.Dense(1, kernel_init=zeros)(x))[..., 0]
+            divergence = SPREAD * share * given.evolving * given.allowed
+            change += CELL * jax.vmap(outflow, (0, None))(divergence, REACH / CELL)
+        return given.flow + given.allowed[:, None] * change
 
 
 def fill_gaps(rain: jax.Array, guess: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from motion3d_jax.coupling import couple
 from motion3d_jax.evidence import Evidence
 from motion3d_jax.flow import first_guess, logarithms, to_pixels, without_clutter
 from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
+from motion3d_jax.proposals import propose
 from motion3d_jax.settings import Model, Settings
 from precip_common.advection import each_lead
 from precip_common.backend import compute_dtype, on_devices
@@ -131,8 +132,8 @@ def _to_images(frames: list[jax.Array]) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames="model")
 def _correct(params: dict, guess: tuple, model: Model) -> jax.Array:
-    batch = jax.tree.map(lambda array: array[None], guess)
-    return jnp.asarray(Corrector(model).apply(params, *batch))[0]
+    batch = jax.tree.map(lambda array: array[None], propose(*guess))
+    return jnp.asarray(Corrector(model).apply(params, batch))[0]
 
 
 @functools.partial(jax.jit, static_argnames="model")

@@ -5,22 +5,41 @@ not teach that. Here it only weighs changes that are measured for it. Each of th
 grid and vanishes for rain that moves as a rigid whole, so no weights can spoil that case.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jax.scipy.ndimage import map_coordinates
 
-from motion3d_jax.cells import CELL, gradient, pool_known, refine
-from motion3d_jax.evidence import Evidence
+from motion3d_jax.cells import CELL, blur, blur_known, divergent_part, gradient, pool_known, refine
+from motion3d_jax.evidence import Evidence, weigh
+from motion3d_jax.flow import SPREADING
 from motion3d_jax.windows import WINDOW, solve, windowed
 from precip_common.advection import pixel_points, sample_flow
 from precip_common.numerics.filters import coarsen
 
 NARROW, WIDE = WINDOW / 2, 4 * WINDOW
+BROAD_BLUR, BROAD_LAG, BROAD_WINDOW = 1.5, 3, 32.0  # in 4 pixels, steps, and pixels
 DRIFT = (3.0, 10.0)  # steps
+UPWIND = (0.0, 4.0, 11.0)  # steps; the rain that will pass a cell is now so far upwind
+VORTEX = 0.15  # per step: the vorticity at which half of a change is allowed
 
 
-def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax.Array, jax.Array]:
-    """Changes (count, 2, h, w) to the first guess, and features (h, w, channel) to judge them by.
+class Proposal(NamedTuple):
+    """All that the U-Net is given, on cells. Features are scaled to about 1 on real rain."""
+
+    flow: jax.Array  # (2, h, w): the first guess
+    changes: jax.Array  # (count, 2, h, w)
+    broad: jax.Array  # (2, h, w): the change to the motion of broad patterns, which outlive cells
+    features: jax.Array  # (h, w, channel) to judge the changes by
+    upwind: jax.Array  # (h, w, channel): the strength and the trend of the rain that will pass
+    evolving: jax.Array  # (h, w): 0 where the rain moves rigidly or is featureless, up to 1
+    allowed: jax.Array  # (h, w): 0 in a vortex, which no training day holds, and else near 1
+
+
+def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> Proposal:
+    """Measures the changes and their features.
 
     Args:
         images: from `flow.to_images`.
@@ -48,7 +67,8 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
     speed, sizes = _length(flow), _length(changes)
     shrink = jax.lax.rsqrt(1 + (sizes / (1 + speed / 4)) ** 2)
     latest = coarsen(pool_known(images[0]), 2)
-    features = [  # each is scaled to about 1 on real rain
+    energy, misfit = windowed(jnp.stack([evidence.energy, evidence.misfit]), WINDOW)
+    features = [
         jnp.nan_to_num(latest) / 2,
         jnp.isnan(latest),
         near[0],
@@ -56,10 +76,51 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> tuple[jax
         3 * anchored,
         3 * moving_error / (power + 1e-4),
         jnp.log1p(speed),
-        jnp.log(windowed(evidence.energy, WINDOW) + 1e-5) / 4 + 2,
+        jnp.log(energy + 1e-5) / 4 + 2,
         *(sizes * shrink),
     ]
-    return changes * shrink[:, None], jnp.stack(features, -1)
+    unrest = misfit / (misfit + energy + 1e-9)
+    trends = [
+        features[0],
+        coarsen(jnp.nan_to_num(images[0]) ** 4, 4) ** 0.25 / 2,  # nearly the cell's peak
+        2 * near[0],
+        3 * far[0],
+        10 * _divergence_and_vorticity(changes[0])[0],
+        2 * unrest,
+    ]
+    vorticity = blur(_divergence_and_vorticity(flow)[1] ** 2, WIDE / 2 / CELL) ** 0.5
+    return Proposal(
+        flow,
+        changes * shrink[:, None],
+        _broad_change(images, flow, evidence),
+        jnp.stack(features, -1),
+        _upwind(jnp.stack(trends), flow),
+        jnp.tanh(5 * unrest) * energy / (energy + 0.01 * misfit + 1e-9),
+        1 / (1 + (vorticity / VORTEX) ** 4),
+    )
+
+
+def _broad_change(images: jax.Array, flow: jax.Array, evidence: Evidence) -> jax.Array:
+    """One more pass, on blurred images. It is limited to about a pixel per step."""
+    blurred = blur_known(pool_known(images), BROAD_BLUR)
+    equations = weigh(blurred, flow, evidence.energy, BROAD_LAG, BROAD_WINDOW).equations
+    change = solve(equations, BROAD_WINDOW) - flow
+    change -= divergent_part(change, SPREADING / CELL)
+    return change * jax.lax.rsqrt(1 + (change**2).sum(0))
+
+
+def _upwind(planes: jax.Array, flow: jax.Array) -> jax.Array:
+    """Planes (count, h, w) as they are `UPWIND` of each cell, in the last axis."""
+    steps = jnp.array(UPWIND)[:, None, None, None]
+    points = (pixel_points(flow.shape[1:]) - steps / CELL * flow).swapaxes(0, 1)
+    found = jax.vmap(lambda plane: map_coordinates(plane, list(points), 1, "nearest"))(planes)
+    return rearrange(found, "plane step h w -> h w (plane step)")
+
+
+def _divergence_and_vorticity(flow: jax.Array) -> jax.Array:
+    """Per step; zero on the rim."""
+    (yy, yx), (xy, xx) = gradient(flow[0]), gradient(flow[1])
+    return jnp.nan_to_num(jnp.stack([yy + xx, yx - xy])) / CELL
 
 
 def _align(images: jax.Array, flow: jax.Array) -> jax.Array:

@@ -40,6 +40,7 @@ class Model:
     depth: int = 4  # halvings of the grid
     dropout: float = 0.1
     first_guess: bool = False  # the U-Net corrects Lucas-Kanade instead of reading the frames
+    evolution: bool = False  # it also follows broad patterns, and lets rain areas widen or shrink
 
     def __post_init__(self) -> None:
         if self.history < 2 or self.width < 1 or min(self.levels, self.depth) < 0:

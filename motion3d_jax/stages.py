@@ -9,6 +9,7 @@ from motion3d_jax import data, losses
 from motion3d_jax.cells import CELL
 from motion3d_jax.flow import first_guess, to_images, to_pixels
 from motion3d_jax.network import Corrector, MotionNet
+from motion3d_jax.proposals import propose
 from motion3d_jax.settings import Settings
 from motion3d_jax.slovak import Slovak
 from precip_common.backend import compute_dtype
@@ -33,7 +34,8 @@ def motion_stage(settings: Settings, source: Archive | Slovak) -> Stage:
         if not model.first_guess:
             return MotionNet(model, compute_dtype(), recipe.motion.remat), (past,)
         images = jax.vmap(to_images)(past)
-        return Corrector(model, recipe.motion.remat), (images, *jax.vmap(first_guess)(images))
+        proposal = jax.vmap(propose)(images, *jax.vmap(first_guess)(images))
+        return Corrector(model, recipe.motion.remat), (proposal,)
 
     def init(key: jax.Array) -> Params:
         network, inputs = network_and_inputs(jnp.zeros((1, model.history, size, size)))
