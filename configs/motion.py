@@ -19,7 +19,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(first_guess=True, evolution=True, levels=0, width=8, depth=2)
     config.train.update(loss="path", scales=1, beta=0.0)
     config.train.motion.update(
-        steps=1500,
+        steps=1000,
         learning_rate=3e-3,
         warmup=20,
         schedule="cosine",
@@ -27,7 +27,7 @@ def get_config(variant: str = "") -> ConfigDict:
         clip=1.0,
         average=0.99,
         validate_every=500,
-        validation_examples=128,
+        validation_examples=96,
         patience=0,
     )
     config.prediction.coupling = True

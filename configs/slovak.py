@@ -7,6 +7,9 @@ on one 40 GB A100; a step takes about 15 TFLOP. Add --config.model.levels=1 with
 --config.train.motion.batch=4 for their column-maximum baseline. The paper gives its scores only as
 curves: the levels add a little recall and ETS after 30 minutes, and a growing positive bias. We
 have not trained this config at full size.
+
+`slovak.py:small` is the same network and loss at a size that learns in a few minutes of one CPU
+core, with the learning rate raised to suit. docs/motion.md has its scores.
 """
 
 from ml_collections import ConfigDict
@@ -17,12 +20,28 @@ from precip_common.settings import check_variant, to_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = to_config(Settings())
-    if check_variant(variant):
+    config.train.motion.remat = True  # or else the batch keeps 28 GB of activations
+    if variant == "small":
+        config.data.update(size=32, leads=4)
+        config.quality.opening = 0  # composites come cleaned
+        config.model.update(history=4, width=8, depth=2)
+        config.train.scales = 3
+        config.train.motion.update(
+            steps=2000,
+            learning_rate=2e-3,
+            decay=0.7,
+            validate_every=250,
+            validation_examples=256,
+            remat=False,
+        )
+        config.evaluation.update(cases=32, size=160, scored=96)
+    if check_variant(variant, "small"):
         config.data.update(synthetic=True, size=32)
         config.model.update(levels=2, width=4, depth=2)
         config.train.scales = 3
         config.train.motion.update(
             steps=40, batch=4, learning_rate=2e-3, validate_every=20, validation_examples=8
         )
+        config.train.motion.remat = False
         config.evaluation.update(cases=2, size=96, scored=0)
     return config

@@ -1,6 +1,7 @@
 """Training examples and test cases, from any radar archive or from the paper's data set."""
 
 import functools
+import threading
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from precip_common.errors import InputError
 from precip_common.fields.units import WET
 
 SYNTHETIC_LEVELS = 4
+SEQUENCES = 8  # are kept while their levels are taken: twice the batches that are read ahead
 
 
 def open_source(settings: Settings, frames: int) -> Archive | Slovak:
@@ -49,30 +51,38 @@ def synthetic_volume(day: int, frames: int, size: int) -> xr.DataArray:
 
 
 def examples(source: Archive | Slovak, split: str, settings: Settings) -> grain.MapDataset:
-    """Endless slices {"rain": [time, y, x]} in mm/h.
+    """Slices {"rain": [time, y, x]} in mm/h: endless, but for the paper's validation split.
 
     With `model.levels` set, consecutive examples are the levels of one sequence, as in the paper's
     batches. Otherwise each is one wet level of another sequence.
     """
     model, frames, size = settings.model, settings.frames, settings.data.size
     if isinstance(source, Slovak):
-        readers, fewest = source.windows(split, frames, size, settings.seed), 16
+        readers, fewest = source.windows(split, frames, size, settings.seed, model.levels), 16
     else:
         readers = _windows(source, split, settings).map(lambda window: window.read)
         fewest = min(len(series.levels or [0]) for series in source.splits[split])
     run = min(model.levels, fewest) or 1
 
-    @functools.lru_cache(8)  # a few threads read at once, each its own batch
     def slices(window: int) -> np.ndarray:
         rain = volumes.pool_levels(volumes.with_levels(readers[window]()), model.levels)
         dry = ~(rain[model.history - 1] >= WET).any((1, 2))
         order = np.argsort(dry + np.random.default_rng(window).uniform(size=len(dry)))
         return rain.swapaxes(0, 1)[np.sort(order[:run])]
 
-    def example(index: int) -> dict[str, Any]:
-        return {"rain": slices(index // run)[index % run]}
+    # The threads that want one sequence's levels wait for the first of them to read it.
+    locks, kept = [threading.Lock() for _ in range(SEQUENCES)], [(-1, np.empty(0))] * SEQUENCES
 
-    return grain.MapDataset.range(2**62).map(example)
+    def example(index: int) -> dict[str, Any]:
+        window, level = divmod(index, run)
+        if run == 1:
+            return {"rain": slices(window)[0]}
+        with locks[slot := window % SEQUENCES]:
+            if kept[slot][0] != window:
+                kept[slot] = window, slices(window)
+            return {"rain": kept[slot][1][level]}
+
+    return grain.MapDataset.range(min(len(readers) * run, 2**62)).map(example)
 
 
 def _windows(archive: Archive, split: str, settings: Settings) -> grain.MapDataset[Window]:

@@ -1,35 +1,52 @@
 """From labelled radar frames to motion and a forecast."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from motion3d_jax import volumes
-from motion3d_jax.cells import CELL, pad_to_multiple
 from motion3d_jax.coupling import couple
 from motion3d_jax.evidence import Evidence
 from motion3d_jax.flow import first_guess, logarithms, to_pixels, without_clutter
-from motion3d_jax.network import DRY, Corrector, MotionNet, fill_gaps
-from motion3d_jax.proposals import propose
+from motion3d_jax.model import FLOOR, STRIDE, corrected, read_frames, to_cells
+from motion3d_jax.network import fill_gaps
 from motion3d_jax.settings import Model, Settings
 from precip_common.advection import each_lead
-from precip_common.backend import compute_dtype, on_devices
+from precip_common.backend import on_devices
 from precip_common.errors import InputError
 from precip_common.fields import Field, Forecast, Map
 from precip_common.fields.limits import check_load
-from precip_common.numerics.filters import coarsen
 from precip_common.numerics.tiling import pad_to, round_up, tiles
 from precip_common.predictor import Predictor
 from precip_common.settings import require_count
 
-STRIDE = 4  # pixels between traced trajectories: half a cell
-FLOOR = 10 ** (DRY / 10)  # mm/h; log(FLOOR + rain) is dBR without its cut at 0.1 mm/h
+
+class Estimate(NamedTuple):
+    """Each level's own flow, before any coupling."""
+
+    flow: np.ndarray  # (z, 2, h, w) on cells, or (z, 2, y, x) from the paper's network
+    evidence: Evidence  # on cells, with levels first
+    shape: tuple[int, ...]  # (y, x)
+
+    def pixels(self, coupling: bool) -> np.ndarray:
+        """(z, 2, y, x) pixels per step: rows, then columns."""
+        flow, on_pixels = self.flow, self.flow.shape[2:] != self.evidence.misfit.shape[1:]
+        if coupling and len(flow) > 1:
+            flow = _to_cells(flow) if on_pixels else flow
+            flow = couple(flow, self.evidence.energy, self.evidence.misfit)
+        elif on_pixels:
+            return flow
+        return np.asarray(_to_pixels(flow, self.shape))
 
 
 class Extrapolator(Predictor[Settings]):
-    """Estimates motion at each level, and carries the latest frame along it."""
+    """Estimates motion at each level, and carries the latest frame along it.
+
+    It computes `model.forecast` in pieces, which holds a continent's grid in little memory.
+    """
 
     def forecast(self, field: Field, steps: int = 16) -> Forecast:
         """A forecast from the latest frames (time, [z,] y, x), of which two suffice.
@@ -57,6 +74,10 @@ class Extrapolator(Predictor[Settings]):
 
     def level_flows(self, rain: np.ndarray) -> np.ndarray:
         """(time, [z,] y, x) in mm/h to (z, 2, y, x) pixels per step: rows, then columns."""
+        return self.estimate(rain).pixels(self.settings.prediction.coupling)
+
+    def estimate(self, rain: np.ndarray) -> Estimate:
+        """The motion of each level alone, of (time, [z,] y, x) in mm/h."""
         model, use, shape = self.settings.model, self.settings.prediction, rain.shape[-2:]
         rain = volumes.with_levels(rain)[-model.history :]
         if absent := model.history - len(rain):  # one length, so one compiled program
@@ -65,15 +86,9 @@ class Extrapolator(Predictor[Settings]):
         corrector = model if model.first_guess and use.network else None
         results = [_on_cells(self.weights.params["motion"], level, corrector) for level in slices]
         flow, evidence = jax.tree.map(lambda *levels: np.stack(levels), *results)
-        coupled = use.coupling and len(slices) > 1
         if use.network and not model.first_guess:
             flow = np.stack([self._read_frames(*level) for level in zip(slices, flow, strict=True)])
-            if not coupled:
-                return flow
-            flow = _to_cells(flow)
-        if coupled:
-            flow = couple(flow, evidence.energy, evidence.misfit)
-        return np.asarray(_to_pixels(flow, shape))
+        return Estimate(flow, evidence, shape)
 
     def _read_frames(self, rain: np.ndarray, guess: np.ndarray) -> np.ndarray:
         """The paper's network on one level, in tiles. `guess` only fills in missing frames."""
@@ -122,29 +137,12 @@ def _on_cells(params: dict, rain: np.ndarray, model: Model | None) -> tuple[jax.
     """
     images = _to_images([_logarithms(frame[None]) for frame in rain[::-1]])
     flow, evidence = _guess(images)
-    return _correct(params, (images, flow, evidence), model) if model else flow, evidence
+    return _corrected(params, images, flow, evidence, model) if model else flow, evidence
 
 
 @jax.jit
 def _to_images(frames: list[jax.Array]) -> jax.Array:
     return without_clutter(jnp.concatenate(frames))
-
-
-@functools.partial(jax.jit, static_argnames="model")
-def _correct(params: dict, guess: tuple, model: Model) -> jax.Array:
-    batch = jax.tree.map(lambda array: array[None], propose(*guess))
-    return jnp.asarray(Corrector(model).apply(params, batch))[0]
-
-
-@functools.partial(jax.jit, static_argnames="model")
-def _on_pixels(params: dict, rain: jax.Array, model: Model) -> jax.Array:
-    return jnp.asarray(MotionNet(model, compute_dtype()).apply(params, rain[None]))[0]
-
-
-@jax.jit
-def _to_cells(flow: jax.Array) -> jax.Array:
-    inside = coarsen(pad_to_multiple(jnp.ones(flow.shape[-2:]), CELL, 0), CELL)
-    return coarsen(pad_to_multiple(flow, CELL, 0), CELL) / inside
 
 
 def _carry(latest: np.ndarray, flow: np.ndarray, steps: int) -> np.ndarray:
@@ -161,5 +159,6 @@ def _carry(latest: np.ndarray, flow: np.ndarray, steps: int) -> np.ndarray:
     return rain
 
 
-_to_pixels = jax.jit(to_pixels, static_argnames="shape")
+_to_pixels, _to_cells = jax.jit(to_pixels, static_argnames="shape"), jax.jit(to_cells)
+_corrected, _on_pixels = (jax.jit(f, static_argnames="model") for f in (corrected, read_frames))
 _guess, _fill_gaps, _logarithms = jax.jit(first_guess), jax.jit(fill_gaps), jax.jit(logarithms)

@@ -146,7 +146,8 @@ def _against_latest(images: jax.Array, aligned: jax.Array) -> jax.Array:
     def add(age: jax.Array, sums: jax.Array) -> jax.Array:
         past = coarsen(aligned[age], 2)
         growth, change = moved - past, still - pool_known(images[age])
-        terms = jnp.stack([growth, growth**2, change**2, moved**2 + past**2]) + 0 * growth
+        terms = jnp.stack([growth, growth**2, change**2, moved**2 + past**2])
+        terms += 0 * growth * change  # so that all share their gaps
         return sums + jnp.stack([jnp.nan_to_num(terms), ~jnp.isnan(terms)])
 
     total, count = jax.lax.fori_loop(1, len(images), add, jnp.zeros((2, 4, *still.shape)))

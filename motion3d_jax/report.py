@@ -1,6 +1,6 @@
 """The test report: scores of the column maximum by lead, and for volumes the paper's analyses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from motion3d_jax import charts, pictures, volumes
 from motion3d_jax.analysis import Analysis
-from motion3d_jax.predictor import Extrapolator, to_wind
+from motion3d_jax.predictor import Estimate, Extrapolator, carried, to_wind
 from precip_common.datasets.cases import Case, DataSource
 from precip_common.datasets.inputs import Inputs
 from precip_common.fields import Field, Forecast
@@ -26,7 +26,6 @@ class MotionReport(Report[Extrapolator]):
     def __init__(self, model: Extrapolator, **options: Any) -> None:
         super().__init__(model, **options)
         self.steps_given, self.choice = "steps" in options, model.settings.evaluation
-        self.independent = model.with_settings({"prediction.coupling": False})
         self.analysis: Analysis | None = None
 
     def windows(self, source: DataSource) -> Iterator[Field]:
@@ -35,7 +34,8 @@ class MotionReport(Report[Extrapolator]):
             if not self.steps_given:
                 self.steps = int(np.clip(frames - self.history, 1, self.steps))
             self.history = int(np.clip(frames - self.steps, 2, self.history))
-        return (volumes.clean(w, self.model.settings.quality) for w in super().windows(source))
+            return (volumes.clean(w, self.model.settings.quality) for w in super().windows(source))
+        return super().windows(source)  # archives are cleaned as they are cached, or as published
 
     def cases(self, source: DataSource) -> Iterator[Case]:
         for case in super().cases(source):
@@ -43,20 +43,24 @@ class MotionReport(Report[Extrapolator]):
             scored[volumes.centre(scored.shape, self.choice.scored)] = True
             yield replace(case, truth=np.where(scored, case.truth, np.nan))
 
-    def forecasts(self, case: Case) -> Forecasts:
-        model, given, variants = self.model, case.given, {"U-Net": self.model}
-        if model.settings.model.first_guess:
-            alone = model.with_settings({"prediction.network": False})
-            variants = {"first guess + U-Net": model, "first guess": alone}
-        if given.levels is not None:
-            self._analyse(given, given.levels)
-            if model.settings.model.levels != 1:
-                coupled = model.settings.prediction.coupling
+    def stream(self, cases: Iterable[Case], alone: bool = False) -> Iterator[Forecasts]:
+        return (self.forecasts(case, alone) for case in cases)
+
+    def forecasts(self, case: Case, alone: bool = False) -> Forecasts:
+        model, coupled = self.model.settings.model, self.model.settings.prediction.coupling
+        field, estimate = self._estimate(given := case.given)
+        flows = {"first guess + U-Net" if model.first_guess else "U-Net": estimate.pixels(coupled)}
+        if model.first_guess and not alone:
+            guess = self.model.with_settings({"prediction.network": False})
+            flows["first guess"] = guess.level_flows(field.values)
+        if given.levels is not None and not alone:
+            self._analyse(given, field, estimate)
+            if model.levels != 1:
                 name = "independent levels" if coupled else "coupled levels"
-                variants[name] = model.with_settings({"prediction.coupling": not coupled})
-        methods = {name: v.forecast(given, self.steps).stacked() for name, v in variants.items()}
+                flows[name] = estimate.pixels(not coupled)
+        methods = {name: carried(field, f, self.steps).stacked() for name, f in flows.items()}
         for name, (_, frames) in baselines.MOTION_METHODS.items():
-            if self.choice.peers and frames <= self.history:
+            if self.choice.peers and not alone and frames <= self.history:
                 methods[f"pysteps {name}"] = baselines.extrapolation(given.column, self.steps, name)
         return methods
 
@@ -76,9 +80,9 @@ class MotionReport(Report[Extrapolator]):
         results.facts["Protocol"] += "control" + f"; only the central {side} pixels count" * bool(
             side
         )
-        (shown["Motion there"],) = self.pictures(
-            self.model.forecast(results.wettest.given, 1)
-        ).values()
+        field, estimate = self._estimate(results.wettest.given)
+        flow = estimate.pixels(self.model.settings.prediction.coupling)
+        shown["Motion there"] = pictures.motion_maps(field, to_wind(field, flow))
         shown["The paper's scores by lead time"] = charts.by_lead(results.scores)
         if (analysis := self.analysis) is None:
             return
@@ -101,25 +105,27 @@ class MotionReport(Report[Extrapolator]):
                 for s in samples
             ]
 
-    def _winds(self, given: Field) -> tuple[Field, np.ndarray]:
-        field = self.model.prepare(given)
-        return field, to_wind(field, self.independent.level_flows(field.values))
+    def _estimate(self, given: Field) -> tuple[Field, Estimate]:
+        """Of a case, which has been through quality control already."""
+        field = volumes.pooled(given, self.model.settings.model.levels)
+        return field, self.model.estimate(field.values)
 
-    def _analyse(self, given: Field, levels: np.ndarray) -> None:
-        field, wind = self._winds(given)
+    def _analyse(self, given: Field, field: Field, estimate: Estimate) -> None:
+        levels = np.asarray(given.levels)
         self.analysis = self.analysis or Analysis(levels, np.asarray(field.levels))
         if np.array_equal(levels, self.analysis.levels):
-            self.analysis.add(given, field.values, wind)
+            self.analysis.add(given, field.values, to_wind(field, estimate.pixels(coupling=False)))
 
     def _outlier_maps(self, analysis: Analysis, source: DataSource, times: list) -> Figure:
         """Reads those cases again: their ranks were not known until the last had gone by."""
         found = {
-            times.index(case.given.times[-1]): self._winds(case.given)
+            times.index(case.given.times[-1]): self._estimate(case.given)
             for case in self.cases(source)
             if case.given.times[-1] in times and case.given.values.shape[1] == len(analysis.levels)
         }
         maps, titles = [], []
-        for _, (field, wind) in sorted(found.items()):
+        for _, (field, estimate) in sorted(found.items()):
+            wind = to_wind(field, estimate.pixels(coupling=False))
             for level in analysis.pair:
                 maps.append((field.values[-1, level], wind[level]))
                 titles.append(

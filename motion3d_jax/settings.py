@@ -61,7 +61,7 @@ class Train:
         clip=0.0,
         average=0.0,
         validate_every=1000,
-        validation_examples=743 * 8,
+        validation_examples=743 * 8,  # every level of every sequence, or fewer if levels are pooled
         patience=16,
     )
     loss: str = "sequence"  # the paper's eq. 3; or path, the error of the forecast itself

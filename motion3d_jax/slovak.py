@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from motion3d_jax.volumes import centre
+from motion3d_jax.volumes import centre, pool_levels
 from precip_common.datasets.cases import spread
 from precip_common.errors import InputError
 from precip_common.fields import NO_ECHO, Field, Grid, dbz_to_rate, to_field
@@ -40,8 +40,8 @@ STEP = np.timedelta64(300, "s")
 RADARS = ("kb", "kh", "mj", "sl")
 TEST_FROM = np.datetime64("2022-01-01")
 VALIDATION_GROUPS = 20  # every 20th group before that validates
-# Code 0 (missing) and code 64 (0 dBZ) both stand for no echo.
-DBZ = np.where(np.isin(np.arange(256), (0, 64)), NO_ECHO, np.arange(256) / 2 - 32).astype("float32")
+NO_ECHO_CODE = 64  # 0 dBZ; code 0 (missing) stands for no echo too
+DBZ = np.float32([NO_ECHO, *np.arange(1, 256) / 2 - 32])
 
 
 def is_slovak(folder: str | Path) -> bool:
@@ -99,11 +99,13 @@ class Slovak:
             )
         return rows
 
-    def windows(self, split: str, frames: int, size: int, seed: int) -> "grain.MapDataset":
-        """Endless calls that read [time, z, size, size] in mm/h, with row 0 north.
+    def windows(
+        self, split: str, frames: int, size: int, seed: int, levels: int = 0
+    ) -> "grain.MapDataset":
+        """Calls that read [time, z, size, size] in mm/h, pooled to `levels`, with row 0 north.
 
-        Training draws sequences in proportion to their score, crops them anywhere and flips them.
-        Validation goes through its sequences in a fixed order, and crops their centres.
+        Training draws sequences without end, in proportion to their score, crops them anywhere and
+        flips them. Validation goes once through its sequences, and crops their centres.
         """
         import grain  # slow to import, and only training needs it
 
@@ -113,7 +115,9 @@ class Slovak:
 
         def read(first: int, corner: np.ndarray, flips: Sequence[int]) -> np.ndarray:
             crop = [slice(start, start + size) for start in corner]
-            rain = np.stack([self._frame(first + n, first, rates, crop) for n in range(frames)])
+            rain = np.stack(
+                [self._frame(first + n, first, rates, crop, levels) for n in range(frames)]
+            )
             return np.flip(pad_to(rain, (size, size)), tuple(flips))
 
         def draw(_: int, rng: np.random.Generator) -> Callable[[], np.ndarray]:
@@ -123,7 +127,7 @@ class Slovak:
         if split == "train":
             return grain.MapDataset.range(1).repeat().random_map(draw, seed=seed)
         centred = grain.MapDataset.source([partial(read, row, spare // 2, []) for row in rows])
-        return centred.shuffle(seed).repeat()
+        return centred.shuffle(seed)
 
     def cases(self, frames: int, choice: EvaluationSettings) -> Iterator[Field]:
         """The chosen sequences, cropped to the centre."""
@@ -157,14 +161,21 @@ class Slovak:
         return xr.DataArray(on_demand(sizes, read, {"units": "dBZ"}), coords, name="reflectivity")
 
     def _frame(
-        self, row: int, since: int, decode: np.ndarray, crop: Sequence[slice] = (slice(None),) * 2
+        self,
+        row: int,
+        since: int,
+        decode: np.ndarray,
+        crop: Sequence[slice] = (slice(None),) * 2,
+        levels: int = 0,
     ) -> np.ndarray:
         """A volume through the table `decode`; NaN where cover lapsed since the row `since`."""
         with naming(path := self.folder / "radar_files" / self.names[row]):
-            codes = np.fromfile(path, "uint8").reshape(SHAPE)[:, ::-1]
+            codes = np.fromfile(path, "uint8").reshape(SHAPE)[:, ::-1][:, *crop]
+        # Levels are pooled as bytes, which are in the order of their dBZ once no echo is 0.
+        codes = pool_levels((codes * (codes != NO_ECHO_CODE))[None], levels)[0]
         states = np.unique(self.up[since : row + 1], axis=0)
         seen = np.all([self.coverage[up].any(0) for up in states], axis=0)
-        return np.where(seen[*crop], decode[codes[:, *crop]], np.float32("nan"))
+        return np.where(seen[*crop], decode[codes], np.float32("nan"))
 
     def _coverage(self, radar: str) -> np.ndarray:
         path = self.folder / "metadata" / f"mask_{radar}.h5"

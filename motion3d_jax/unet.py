@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange, reduce, repeat
 
-from precip_common.numerics.forms import valid_convolution
+from precip_common.numerics.forms import convolution_in_time
 
 
 def uniform(fan_in: int, gain: float = 1.0) -> Callable[..., jax.Array]:
@@ -20,28 +20,26 @@ def uniform(fan_in: int, gain: float = 1.0) -> Callable[..., jax.Array]:
 
 
 class Convolution(nn.Module):
-    """3 x 3 x 3 with repeated edges, or 3 x 3 where there is only one time.
-
-    It runs as one 2D convolution with the neighbouring times in the channels, which is the same
-    sum and several times as fast on a CPU.
-    """
+    """3 x 3 x 3 with repeated edges, or 3 x 3 where there is only one time."""
 
     width: int
     gain: float = 1.0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        batch, times = x.shape[:2]
-        reach = min(times - 1, 1)
+        reach = min(x.shape[1] - 1, 1)
+        channels = (2 * reach + 1) * x.shape[-1]
+
+        def init(key: jax.Array) -> dict[str, jax.Array]:
+            """Exports hold the kernel as that of a 2D convolution, with the times in its inputs."""
+            first, second = jax.random.split(key)
+            kernel = uniform(9 * channels, self.gain)(first, (3, 3, channels, self.width))
+            return {"bias": uniform(9 * channels)(second, (self.width,)), "kernel": kernel}
+
+        params = self.param("Conv_0", init)
+        kernel = rearrange(params["kernel"], "h w (t c) o -> t h w c o", c=x.shape[-1])
         x = jnp.pad(x, [(0, 0), (reach, reach), (1, 1), (1, 1), (0, 0)], "edge")
-        x = jnp.concatenate([x[:, tap : tap + times] for tap in range(2 * reach + 1)], -1)
-        fan_in = 9 * x.shape[-1]
-        init: dict = {"kernel_init": uniform(fan_in, self.gain), "bias_init": uniform(fan_in)}
-        planes = rearrange(x, "b t h w c -> (b t) h w c")
-        x = valid_convolution(
-            lambda pad: nn.Conv(self.width, (3, 3), padding=pad, dtype=x.dtype, **init)(planes)
-        )
-        return rearrange(x, "(b t) h w c -> b t h w c", b=batch)
+        return convolution_in_time(x, kernel) + params["bias"].astype(x.dtype)
 
 
 class Block(nn.Module):

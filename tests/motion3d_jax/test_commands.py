@@ -1,14 +1,17 @@
 import json
+from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
 
 import motion3d_jax
-from motion3d_jax import data, stages
+from motion3d_jax import data, stages, volumes
+from motion3d_jax.model import forecast as pure_forecast
 from motion3d_jax.settings import Settings
 from precip_common.configs import motion, slovak
-from precip_common.settings import from_config
+from precip_common.settings import flattened, from_config
 
 PAPER = ["model.history=2", "model.depth=1", "model.width=2", "data.leads=2", "data.size=24"]
 PAPER += [
@@ -26,7 +29,8 @@ def run(cli, tmp_path, monkeypatch):
     return lambda config, *args: cli("motion3d_jax", f"--config=configs/{config}", *args)
 
 
-def test_a_short_volume_is_scored_and_analysed(run, slide, tmp_path):
+def test_a_short_volume_is_cleaned_once_scored_and_analysed(run, slide, tmp_path, monkeypatch):
+    monkeypatch.setattr(volumes, "clean", clean := mock.Mock(wraps=volumes.clean))
     slide([(4, 1), (6, 1), (10, 5), (16, -6)], 10).to_netcdf("volume.nc", engine="h5netcdf")
     assert run("motion.py", "--mode=evaluate", "--input=volume.nc", "--output=report") == 0
     report = json.loads((tmp_path / "report" / "scores.json").read_text())
@@ -39,6 +43,7 @@ def test_a_short_volume_is_scored_and_analysed(run, slide, tmp_path):
     ]
     assert errors["first guess + U-Net"] < 0.3 * errors["persistence"]
     assert "8 frames in and 2 out" in report["facts"]["Protocol"]
+    assert clean.call_count == 2  # for the scores, and again to draw the outlier
     shares, outliers = report["tables"].values()
     assert len(shares) == 4 and outliers[0]["time"].startswith("2020-06-01T00:35")
 
@@ -60,11 +65,15 @@ def test_the_paper_trains_reports_and_predicts_on_its_layout(run, slovak_folder,
     assert all((tmp_path / f"forecast.{end}").exists() for end in ("png", "gif", "motion.png"))
 
     model = motion3d_jax.load("run")
-    rain = np.random.default_rng(0).gamma(0.5, 3, (2, 40, 48))
+    frame = np.random.default_rng(0).gamma(0.5, 3, (40, 48)).astype("float32")
+    rain = np.stack([frame, np.roll(frame, 1, 1)])
     whole = model.flow(rain)
     np.testing.assert_allclose(
         model.with_settings({"prediction.tile": 40}).flow(rain), whole, atol=0.02
     )
+    pure = jax.jit(lambda params, x: pure_forecast(params, x, model.settings, 1)[1])
+    assert whole.any()
+    np.testing.assert_allclose(pure(model.weights.params, rain), whole, atol=1e-4)
 
 
 @pytest.mark.parametrize(("config", "words"), [("slovak.py", "zenodo"), ("motion.py", ":tiny")])
@@ -78,6 +87,14 @@ def test_the_shipped_weights_are_small_and_follow_the_recipe(model):
     assert (model.settings.model, model.settings.train) == (recipe.model, recipe.train)
     assert model.weights.record["parameters"]["motion"] * 4 < 3e6
     assert "20180510" not in json.dumps(model.weights.record["data"])  # the sample's day
+
+
+def test_the_small_recipe_has_none_of_our_additions():
+    paper, small = (flattened(from_config(Settings, slovak.get_config(v))) for v in ("", "small"))
+    differing = {name.rpartition(".")[2] for name in paper if paper[name] != small[name]}
+    sizes = {"size", "leads", "history", "width", "depth", "scales", "cases", "scored", "remat"}
+    pace = {"steps", "learning_rate", "decay", "validate_every", "validation_examples"}
+    assert differing <= sizes | pace | {"opening"}
 
 
 @pytest.mark.parametrize("module", [motion, slovak])

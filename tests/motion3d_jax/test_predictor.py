@@ -96,6 +96,12 @@ def test_a_radar_that_is_down_stays_unknown_and_does_not_slow_the_rain(model, sl
     assert forecast["precip_rate"][9, 41:79, 93:].notnull().all()
 
 
+def test_a_radar_that_has_just_come_up_leaves_the_wind_known(model, slide, wind_error):
+    rain = slide((10, 0))
+    rain[:-1, 40:80, 30:60] = np.nan
+    assert wind_error(model.predict(rain, 1).fillna(99), rain, (10, 0)) < 0.5
+
+
 def test_the_layout_does_not_matter_and_is_kept(model, rain):
     def turn(data):
         flipped = data.isel(y=slice(None, None, -1), x=slice(None, None, -1))
