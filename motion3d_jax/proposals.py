@@ -14,7 +14,7 @@ from jax.scipy.ndimage import map_coordinates
 
 from motion3d_jax.cells import CELL, blur, blur_known, divergent_part, gradient, pool_known, refine
 from motion3d_jax.evidence import Evidence, weigh
-from motion3d_jax.flow import SPREADING
+from motion3d_jax.flow import FINE_LAG, SPREADING
 from motion3d_jax.windows import WINDOW, solve, windowed
 from precip_common.advection import pixel_points, sample_flow
 from precip_common.numerics.filters import coarsen
@@ -23,6 +23,7 @@ NARROW, WIDE = WINDOW / 2, 4 * WINDOW
 BROAD_BLUR, BROAD_LAG, BROAD_WINDOW = 1.5, 3, 32.0  # in 4 pixels, steps, and pixels
 DRIFT = (3.0, 10.0)  # steps
 UPWIND = (0.0, 4.0, 11.0)  # steps; the rain that will pass a cell is now so far upwind
+RIGID = 0.06  # of misfit plus energy: interpolation leaves less misfit, real rain over 0.15
 VORTEX = 0.15  # per step: the vorticity at which half of a change is allowed
 
 
@@ -35,7 +36,7 @@ class Proposal(NamedTuple):
     features: jax.Array  # (h, w, channel) to judge the changes by
     upwind: jax.Array  # (h, w, channel): the strength and the trend of the rain that will pass
     evolving: jax.Array  # (h, w): 0 where the rain moves rigidly or is featureless, up to 1
-    allowed: jax.Array  # (h, w): 0 in a vortex, which no training day holds, and else near 1
+    allowed: jax.Array  # (h, w): 0 in rigid rain and in a vortex, which no training day holds
 
 
 def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> Proposal:
@@ -89,6 +90,8 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> Proposal:
         2 * unrest,
     ]
     vorticity = blur(_divergence_and_vorticity(flow)[1] ** 2, WIDE / 2 / CELL) ** 0.5
+    # Two or three frames show less of a trend than the U-Net was trained to expect.
+    span = jnp.clip(((~jnp.isnan(images).all((1, 2))).sum() - 1) / FINE_LAG, 0, 1)
     return Proposal(
         flow,
         changes * shrink[:, None],
@@ -96,7 +99,7 @@ def propose(images: jax.Array, flow: jax.Array, evidence: Evidence) -> Proposal:
         jnp.stack(features, -1),
         _upwind(jnp.stack(trends), flow),
         jnp.tanh(5 * unrest) * energy / (energy + 0.01 * misfit + 1e-9),
-        1 / (1 + (vorticity / VORTEX) ** 4),
+        span * unrest**4 / (unrest**4 + RIGID**4) / (1 + (vorticity / VORTEX) ** 4),
     )
 
 

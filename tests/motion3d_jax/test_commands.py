@@ -11,6 +11,7 @@ from motion3d_jax import data, stages, volumes
 from motion3d_jax.model import forecast as pure_forecast
 from motion3d_jax.settings import Settings
 from precip_common.configs import motion, slovak
+from precip_common.datasets.synthetic import storm
 from precip_common.settings import flattened, from_config
 
 PAPER = ["model.history=2", "model.depth=1", "model.width=2", "data.leads=2", "data.size=24"]
@@ -65,8 +66,7 @@ def test_the_paper_trains_reports_and_predicts_on_its_layout(run, slovak_folder,
     assert all((tmp_path / f"forecast.{end}").exists() for end in ("png", "gif", "motion.png"))
 
     model = motion3d_jax.load("run")
-    frame = np.random.default_rng(0).gamma(0.5, 3, (40, 48)).astype("float32")
-    rain = np.stack([frame, np.roll(frame, 1, 1)])
+    rain = storm(0, 2, (40, 48), wind=(3, 0), cover=0.6).values
     whole = model.flow(rain)
     np.testing.assert_allclose(
         model.with_settings({"prediction.tile": 40}).flow(rain), whole, atol=0.02

@@ -117,7 +117,7 @@ def test_limits(model, rain, slide):
     for steps, words in (0, "steps"), (10**6, "too many"):
         with pytest.raises(InputError, match=words):
             model.predict(rain, steps)
-    assert "outside_training_range" in model.predict(slide((1, 1), minutes=30)).attrs
+    assert "outside_training_range" in model.predict(slide((1, 1), minutes=90)).attrs
 
 
 def test_arrays_in_give_rows_then_columns(model, slide):
