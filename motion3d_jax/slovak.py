@@ -41,7 +41,7 @@ RADARS = ("kb", "kh", "mj", "sl")
 TEST_FROM = np.datetime64("2022-01-01")
 VALIDATION_GROUPS = 20  # every 20th group before that validates
 NO_ECHO_CODE = 64  # 0 dBZ; code 0 (missing) stands for no echo too
-DBZ = np.float32([NO_ECHO, *np.arange(1, 256) / 2 - 32])
+DBZ = np.array([NO_ECHO, *np.arange(1, 256) / 2 - 32], "float32")
 
 
 def is_slovak(folder: str | Path) -> bool:
