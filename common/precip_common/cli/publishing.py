@@ -155,7 +155,8 @@ class Publisher:
 
     def _scene(self, forecast: Forecast, observed: np.ndarray | None) -> Scene:
         leads = bool(self.report.steps)
-        window = coverage(forecast.given) if leads else None
+        stays = leads and forecast.numbers is not None  # extrapolated rain leaves the coverage
+        window = coverage(forecast.given) if stays else None
         grid = forecast.grid.cropped(*window) if window else forecast.grid
         if grid.key not in self._geography:
             self._geography = {grid.key: Geography.of(grid, self.places, self.overlay)}

@@ -341,7 +341,7 @@ function drawTimeline(when) {
   $("time").setAttribute("aria-valuetext", when);
   $("marks").replaceChildren();
   const room = Math.max(Math.floor($("marks").clientWidth / (byPeriod ? 90 : 70)), 1);
-  const every = byPeriod ? Math.ceil((last + 1) / room) : [1, 2, 3, 6, 12].find((n) => n * room > last) ?? Math.ceil(last / room);
+  const every = byPeriod ? Math.ceil((last + 1) / room) : [1, 2, 3, 6, 12, 18, 24].find((n) => n * room > last) ?? Math.ceil(last / room);
   const start = byPeriod ? 0 : Math.max(past.length - 1, 0);
   for (let n = start % every; n <= last; n += every) {
     const mark = add($("marks"), "span", byPeriod ? span(data.periods[n]) : clock(times[n]));
