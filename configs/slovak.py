@@ -27,7 +27,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(history=4, width=8, depth=2)
         config.train.scales = 3
         config.train.motion.update(
-            steps=1000,
+            steps=1250,
             learning_rate=2e-3,
             decay=0.7,
             validate_every=250,
