@@ -2,8 +2,8 @@
 
     python -m motion3d_jax.main --config=configs/motion.py --config.data.path=DIR
 
-It takes about five minutes on one CPU core. Expect a CSI over 16 steps 3 to 4 % above that of the
-best pysteps method; docs/motion.md has the figures.
+It takes about four minutes on one CPU core. Expect the CSI of the best pysteps method over 16
+steps, at a slightly lower MAE; docs/motion.md has the figures.
 """
 
 from ml_collections import ConfigDict

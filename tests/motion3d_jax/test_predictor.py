@@ -1,4 +1,5 @@
 import logging
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -151,3 +152,11 @@ def test_a_real_volume_beats_persistence(model, real_data):
     rates = (10 ** (volume.max("z").values / 10) / 200) ** (1 / 1.6)
     errors = [np.nanmean(np.abs(x - rates[8:] + 0 * rates[7])) for x in (forecast, rates[7])]
     assert errors[0] < 0.9 * errors[1]
+
+
+def test_the_shipped_weights_forecast_what_they_did(model, rain):
+    """Processors round differently, so a few pixels may cross a threshold."""
+    found = model.predict(rain, steps=3)["precip_rate"].values[-1, ::3, ::3]
+    expected = np.load(Path(__file__).with_name("shipped.npy"))
+    assert np.nanmax(expected) > 1
+    assert np.isclose(found, expected, rtol=2e-3, atol=2e-3, equal_nan=True).mean() > 0.998
