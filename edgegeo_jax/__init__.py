@@ -1,4 +1,4 @@
-"""EdgeGeoDiff (Zhang et al. 2026): rain on a grid four times finer, as an ensemble."""
+"""EdgeGeoDiff (Zhang et al. 2026): rain on a grid 2 to 16 times finer, as an ensemble."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class _Downscaling(System[Settings, "Downscaler"]):
     settings = Settings
     configs = "downscale", "edgegeo"
-    options = "members", "seed", "terrain"
+    options = "members", "seed", "terrain", "factor"
 
     def predictor(self) -> type[Downscaler]:
         from edgegeo_jax.predictor import Downscaler

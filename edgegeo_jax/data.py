@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import grain
 import numpy as np
 
+from edgegeo_jax import variations
 from edgegeo_jax.elevation import Elevation
 from edgegeo_jax.grids import coarsen, fill_missing, repeat
 from edgegeo_jax.settings import FACTOR, Data, Settings
@@ -62,6 +63,11 @@ class Pairs(DataSource):
     def description(self) -> Description:
         """The archive's, with the size of the cells that the model is given."""
         low, high = (description := self.archive.description).pixel_size
+        if self.data.halved_share and self.data.largest_cell:
+            grids = {series.grid.key: series.grid for series in self.archive.splits["train"]}
+            high = max(
+                max(g.spacing) * variations.largest_zoom(g, self.data) for g in grids.values()
+            )
         return dataclasses.replace(description, pixel_size=(FACTOR * low, FACTOR * high))
 
     def origin(self, choice: EvaluationSettings) -> str:
@@ -75,46 +81,56 @@ class Pairs(DataSource):
         own = self._coarse.get((fine.grid.key, _minute(fine.times[0])))
         return self._maps.get(fine.grid.key), own.composite() if own else None
 
-    def examples(self, split: str, seed: int) -> grain.MapDataset[Example]:
+    def examples(self, split: str, seed: int, dither: bool = True) -> grain.MapDataset[Example]:
         """Endless windows: `coarse`, which holds no NaN, `fine`, and terrain if there is any."""
-        data, augment = self.data, split == "train"
-        windows = {n: self.archive.windows(split, 1, n * data.size, seed) for n in (1, 2)}
+        data = self.data if split == "train" else Data()  # whose defaults vary nothing
+        data = data if dither else dataclasses.replace(data, dithered_share=0.0)
+        longest = max(map(len, self.archive.splits[split] or self.archive.splits["validation"]))
+        single, several = (
+            self.archive.windows(
+                split, n, self.data.size, seed, anchor=0, balance=self.data.balance
+            )
+            for n in (1, min(longest, variations.MOST_FRAMES))
+        )
 
         def read(index: int) -> Example:
             rng = np.random.default_rng([seed, index])
-            zoom = 2 if augment and rng.uniform() < data.halved_share else 1
-            window = windows[zoom][index]
+            window = (several if rng.uniform() < data.accumulated_share else single)[index]
             assert window is not None
-            coarse, fine, elevation = (filters.coarsen(part, zoom) for part in self._read(window))
-            gain = data.intensity_range ** rng.uniform(-1, 1) if augment else 1.0
-            if augment and rng.uniform() < data.terrain_dropout:
-                elevation = np.full_like(fine, np.nan)
-            rain = {
-                "coarse": gain * fill_missing(coarse),
-                "fine": gain * np.where(repeat(np.isnan(coarse)), np.nan, fine),
-                "spacing": zoom * np.array(window.spacing, "float32"),
-            }
-            return rain | ({"elevation": elevation} if self._maps else {})
+            return self._example(window, data, rng)
 
         return grain.MapDataset.range(1).repeat().map_with_index(lambda index, _: read(index))
 
-    def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        series = window.series
+    def _example(self, window: Window, data: Data, rng: np.random.Generator) -> Example:
+        series, zoom = window.series, 1
+        if rng.uniform() < data.halved_share:
+            zoom = variations.draw_zoom(variations.largest_zoom(series.grid, data), rng)
+        window = variations.widened(variations.within_an_hour(window, rng), zoom)
+        terrain = self._maps.get(series.grid.key) if rng.uniform() >= data.terrain_dropout else None
+        if terrain is not None:  # a slope that faces the wind must keep its bearing
+            window = dataclasses.replace(window, symmetry=0)
         if self._coarse:  # the window then has to start at a cell's corner
             row, column, size = (n // FACTOR for n in (window.row, window.column, window.size))
             window = dataclasses.replace(window, row=FACTOR * row, column=FACTOR * column)
-        fine = window.composite()[0]
-        if self._coarse:
             own = self._coarse[series.grid.key, _minute(series.times[0])]
-            coarse = Window(own, row, column, size, window.symmetry).composite()[0]
+            parts = Window(own, row, column, size, window.symmetry), window
+            coarse, fine = (filters.coarsen(part.composite()[0], zoom) for part in parts)
         else:
+            fine = variations.varied(window.composite(), zoom, data, rng)
             coarse = coarsen(fine)
-        terrain = self._maps.get(series.grid.key)
-        return (
-            coarse,
-            fine,
-            np.full_like(fine, np.nan) if terrain is None else window.cut(terrain),
+        gain, stretch = np.array([data.intensity_range, data.spacing_range]) ** rng.uniform(
+            -1, 1, 2
         )
+        example = {
+            "coarse": float(gain) * fill_missing(coarse),
+            "fine": float(gain) * np.where(repeat(np.isnan(coarse)), np.nan, fine),
+            "spacing": np.array(window.spacing, "float32") * float(zoom * stretch),
+        }
+        if terrain is not None:  # stretched with its pixels, so that slopes stay true
+            return example | {
+                "elevation": float(stretch) * filters.coarsen(window.cut(terrain), zoom)
+            }
+        return example | ({"elevation": np.full_like(fine, np.nan)} if self._maps else {})
 
     def _match_coarse(self) -> Archive:
         """The archive without the frames that no coarse frame matches in grid and time."""

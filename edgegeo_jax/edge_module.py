@@ -18,9 +18,9 @@ from precip_common.numerics.filters import coarsen
 from precip_common.numerics.forms import attention
 
 
-def _query_key_value(x: jax.Array, local: bool, dtype: Any) -> jax.Array:
+def _query_key_value(x: jax.Array, settings: Denoiser, dtype: Any) -> jax.Array:
     """Conv1(DW3(GN x) + DW5(GN x)), three times as wide as x."""
-    x = normalise(x, local, dtype)
+    x = normalise(x, settings, dtype)
     return nn.Dense(3 * x.shape[-1], dtype=dtype)(Depthwise((5, 5), inner=3)(x))
 
 
@@ -40,7 +40,7 @@ class EdgeEncoder(nn.Module):
         for level, multiplier in enumerate(s.multipliers[:-1], 1):
             pooled = coarsen(jnp.abs(edges), s.patch * 2**level)[..., None]
             x = nn.Conv(s.width * multiplier, (3, 3), dtype=self.dtype)(pooled)
-            sides.append(_query_key_value(x, s.local, self.dtype))
+            sides.append(_query_key_value(x, s, self.dtype))
         return sides
 
 
@@ -55,7 +55,7 @@ class EdgeIntegration(nn.Module):
         height, width, depth = features.shape[1:]
         window = self.settings.edge_window
         i, j = window or height, window or width
-        own = _query_key_value(features, self.settings.local, self.dtype)
+        own = _query_key_value(features, self.settings, self.dtype)
         sides = jnp.stack([own, jnp.broadcast_to(edge_side, own.shape)])
         # The two directions are two heads: reversing them pairs a query with the other side's keys.
         query, key, value = rearrange(

@@ -1,4 +1,4 @@
-"""Operators between a coarse grid and the one four times finer, on `[..., height, width]` arrays.
+"""Operators between a coarse grid and a finer one, on `[..., height, width]` arrays.
 
 `coarsen` and `repeat` take NumPy and JAX arrays alike.
 """
@@ -9,26 +9,42 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import reduce
 from scipy import ndimage
 
 from edgegeo_jax.settings import FACTOR
 from precip_common.numerics import filters
 
+CEILING = 500.0  # mm/h, about 66 dBZ: a radar pixel beyond that is hail or clutter
+# Nor does a pixel exceed so many times the heaviest cell around, plus so many mm/h. Radars do hold
+# such lone spikes, and a model learns them, but they are clutter.
+SPIKE, SPECKLE = 8.0, 5.0
 
-def coarsen(fine: Any) -> Any:
+
+def coarsen(fine: Any, factor: int = FACTOR) -> Any:
     """Each cell's mean. A cell with a missing pixel is missing."""
-    return filters.coarsen(fine, FACTOR)
+    return filters.coarsen(fine, factor)
 
 
-def repeat(coarse: Any) -> Any:
+def repeat(coarse: Any, factor: int = FACTOR) -> Any:
     """Each cell's value in all of its pixels."""
-    return filters.fill_blocks(coarse, FACTOR)
+    return filters.fill_blocks(coarse, factor)
 
 
-def bicubic(coarse: jax.Array) -> jax.Array:
+def bicubic(coarse: jax.Array, factor: int = FACTOR) -> jax.Array:
     """Keys' cubic convolution with a = -0.5 (PyTorch and OpenCV use -0.75), half-pixel centres."""
     *leading, height, width = coarse.shape
-    return jax.image.resize(coarse, (*leading, FACTOR * height, FACTOR * width), "cubic")
+    return jax.image.resize(coarse, (*leading, factor * height, factor * width), "cubic")
+
+
+def error_size(rain: jax.Array) -> jax.Array:
+    """(rain + 0.2 mm/h)^0.75, which is roughly how the error of a refinement grows with rain."""
+    return (rain + 0.2) ** 0.75
+
+
+def root(rain: jax.Array) -> jax.Array:
+    """The square root, and 0 below 0. Its slope at 0 is taken as 0, so gradients stay finite."""
+    return jnp.where(rain > 0, jnp.sqrt(jnp.where(rain > 0, rain, 1)), 0)
 
 
 def conserve(fine: jax.Array, coarse: jax.Array) -> jax.Array:
@@ -36,10 +52,20 @@ def conserve(fine: jax.Array, coarse: jax.Array) -> jax.Array:
 
     A block that holds no rain is filled evenly, and a dry cell comes out exactly dry.
     """
-    chex.assert_shape(fine, (..., *(FACTOR * side for side in coarse.shape[-2:])))
+    factor = fine.shape[-1] // coarse.shape[-1]
+    chex.assert_shape(fine, (..., *(factor * side for side in coarse.shape[-2:])))
     fine = jnp.maximum(fine, 0)
-    fine = jnp.where(repeat(coarsen(fine) < 1e-12), 1, fine)
-    return fine * repeat(coarse / coarsen(fine))
+    fine = jnp.where(repeat(coarsen(fine, factor) < 1e-12, factor), 1, fine)
+    return fine * repeat(coarse / coarsen(fine, factor), factor)
+
+
+def capped(fine: jax.Array, coarse: jax.Array) -> jax.Array:
+    """Draws a cell's pixels towards its value until none is a spike. Its mean is kept."""
+    above = reduce(fine, "... (h i) (w j) -> ... h w", "max", i=FACTOR, j=FACTOR) - coarse
+    around = jnp.stack(neighbours(coarse)).max(0)
+    room = jnp.maximum(jnp.minimum(SPIKE * around + SPECKLE, CEILING) - coarse, 0)
+    cut = jnp.where(above > room, 1 - room / jnp.maximum(above, 1e-6), 0)
+    return fine + repeat(cut) * (repeat(coarse) - fine)
 
 
 def neighbours(field: jax.Array) -> list[jax.Array]:

@@ -8,15 +8,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from edgegeo_jax.settings import Denoiser
 from precip_common.numerics.forms import depthwise
 
 # A module that ends in this starts as the identity, and stays so if it is never trained.
 ZeroConv = functools.partial(nn.Conv, kernel_init=nn.initializers.zeros)
 
 
-def normalise(x: jax.Array, local: bool, dtype: Any) -> jax.Array:
-    """Group norm with up to 32 groups, unless the network is to use nothing but nearby pixels."""
-    return x if local else nn.GroupNorm(math.gcd(32, x.shape[-1]), dtype=dtype)(x)
+def normalise(x: jax.Array, settings: Denoiser, dtype: Any) -> jax.Array:
+    """Group norm in `settings.groups`, unless the network is to use nothing but nearby pixels."""
+    groups = math.gcd(settings.groups, x.shape[-1])
+    return x if settings.local else nn.GroupNorm(groups, dtype=dtype)(x)
 
 
 class Depthwise(nn.Module):

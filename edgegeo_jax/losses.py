@@ -6,11 +6,21 @@ import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 
-from edgegeo_jax.grids import laplacian, neighbours, repeat
+from edgegeo_jax.first_stage import usual_spread
+from edgegeo_jax.grids import error_size, laplacian, neighbours, repeat
 from precip_common.numerics.layers import masked_mean
 
 HAAR_LEVELS = 4
 CHARBONNIER = 1e-3
+LAGS = ((0, 1), (1, 0), (1, 1), (2, -2))  # rows and columns between the pixels that are compared
+WAVELENGTHS = (
+    2,
+    2.8,
+    4,
+    5.6,
+    8,
+    16,
+)  # pixels: the edges of the bands that a cell's mean leaves open
 
 
 def _mean(values: jax.Array) -> jax.Array:
@@ -57,15 +67,57 @@ def edge_loss(error: jax.Array, observed: jax.Array) -> jax.Array:
 
 
 def relative_loss(error: jax.Array, coarse: jax.Array) -> jax.Array:
-    """The squared error over (cell's rain + 0.2 mm/h)^1.5, which is roughly how it grows.
+    """The squared error in units of the cell's `error_size`.
 
     One downpour then does not outweigh all other examples. The weight depends on the input alone,
     so the best answer is still the conditional mean.
     """
-    return _mean(error**2 / (repeat(coarse) + 0.2) ** 1.5)
+    return _mean((error / repeat(error_size(coarse))) ** 2)
 
 
 def spread_loss(error: jax.Array, spread: jax.Array, counted: jax.Array) -> jax.Array:
     """Laplace's negative log-likelihood, which is least where `spread` is the mean of |error|."""
     chex.assert_rank(error, 3)
     return _mean((jnp.abs(error) / spread + jnp.log(spread)) * counted)
+
+
+def pair_score(one: jax.Array, other: jax.Array, truth: jax.Array) -> jax.Array:
+    """Each value's fair CRPS of two independent members: least if they are drawn like truth."""
+    return (jnp.abs(one - truth) + jnp.abs(other - truth) - jnp.abs(one - other)) / 2
+
+
+def crps_loss(fields: list[jax.Array], coarse: jax.Array) -> jax.Array:
+    """The `pair_score` of two members and the truth, in units of the cell's `error_size`."""
+    return _mean(pair_score(*fields) / repeat(error_size(coarse)))
+
+
+def smoothness(spread: jax.Array, coarse: jax.Array) -> jax.Array:
+    """A window's weight: 1 for the usual `spread` at its rain, and more for a smaller one.
+
+    A smooth product then counts as much as a noisy radar. The weight depends on the input alone,
+    so the scores stay proper.
+    """
+    usual = repeat(usual_spread(coarse) * (coarse > 0))
+    return (_mean(usual) + 1e-4) / (_mean(spread * (usual > 0)) + 1e-4)
+
+
+def texture_loss(roots: list[jax.Array]) -> jax.Array:
+    """The `pair_score` of differences between nearby pixels, which sees how they are correlated."""
+    height, width = roots[0].shape[1:]
+
+    def shifted(field: jax.Array, rows: int, columns: int) -> jax.Array:
+        return field[:, rows : height - 2 + rows, 2 + columns : width - 2 + columns]
+
+    scores = (pair_score(*(shifted(r, *lag) - shifted(r, 0, 0) for r in roots)) for lag in LAGS)
+    return _mean(jnp.asarray(sum(scores))) / len(LAGS)
+
+
+def spectrum_loss(roots: list[jax.Array]) -> jax.Array:
+    """The `pair_score` of the logarithm of a square window's power, by band of wavelength."""
+    size = roots[0].shape[-1]
+    waves = np.hypot(*np.meshgrid(*[np.fft.fftfreq(size)] * 2))
+    edges = 1 / np.array(WAVELENGTHS)[:, None, None]
+    bands = ((waves <= edges[:-1]) & (waves > edges[1:])).astype("float32") / size**2
+    # The floor is the power of a few drizzling pixels, so that a nearly dry window counts little.
+    levels = (jnp.log(jnp.einsum("bij,kij->bk", power(r), bands) + 3e-6) for r in roots)
+    return pair_score(*levels).mean(-1)

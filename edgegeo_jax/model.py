@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from edgegeo_jax.first_stage import TRACE, Conserving, Estimate, Interpolation, PreHFAN
-from edgegeo_jax.grids import conserve, laplacian, repeat
-from edgegeo_jax.settings import FACTOR, Model
-from edgegeo_jax.targets import Noise, Target, Velocity
+from edgegeo_jax.gated import GateConditioner, Gated, Gates
+from edgegeo_jax.grids import coarsen, conserve, error_size, laplacian, repeat, root
+from edgegeo_jax.settings import Model
+from edgegeo_jax.targets import Noise, Shortcut, Target, Velocity
 from edgegeo_jax.terrain import terrain_channels
-from edgegeo_jax.unet import Conditioner, Context, UNet
+from edgegeo_jax.unet import Conditioner, Conditions, Context, UNet
 from precip_common.backend import Params, compute_dtype
 from precip_common.diffusion import schedules, solvers
+from precip_common.numerics.layers import apply
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Scales:
 
 class Linear:
     """The paper's space of diffusion: the rain rate itself."""
+
+    bound = float("inf")  # of the diffused state
 
     def compress(self, rain: jax.Array) -> jax.Array:
         """Rain in this space."""
@@ -48,11 +52,25 @@ class Linear:
         return estimate.mean[..., None] / scales.field, edges
 
 
+class Relative(Linear):
+    """The rain rate, in units that grow with the rain as its errors do.
+
+    In units of one root mean square, a downpour's residual is over 100. The chain's last step keeps
+    2.3 % of it, so training would see it through the noise, where sampling has noise alone.
+    """
+
+    bound = 12.0  # leaves under 0.3 of the last step's noise
+
+    def spread(self, estimate: Estimate) -> jax.Array:
+        rain = jnp.abs(estimate.mean)
+        return error_size((rain + repeat(coarsen(rain))) / 2)
+
+
 class Root(Linear):
     """Ours: the root of the rain rate, in units of the first stage's own spread."""
 
     def compress(self, rain: jax.Array) -> jax.Array:
-        return jnp.sqrt(jnp.maximum(rain, 0))
+        return root(rain)
 
     def expand(self, field: jax.Array) -> jax.Array:
         return jnp.maximum(field, 0) ** 2
@@ -73,7 +91,7 @@ class Guide(NamedTuple):
     coarse: jax.Array
     centre: jax.Array
     scale: jax.Array
-    context: Context
+    context: Context | Gates
 
 
 class Dropout(NamedTuple):
@@ -90,17 +108,19 @@ class EdgeGeoDiff:
     settings: Model
     scales: Scales = Scales()
     remat: bool = False
+    temperature: float = 1.0  # see `settings.Sampler`
 
     @property
     def space(self) -> Linear:
         """That of the diffusion."""
-        return Root() if self.settings.space == "root" else Linear()
+        return {"linear": Linear, "relative": Relative, "root": Root}[self.settings.space]()
 
     @property
     def target(self) -> Target:
         """What the denoiser predicts."""
         chain = schedules.DiscreteVP(self.settings.chain_steps)
-        return Noise(chain) if self.settings.prediction == "noise" else Velocity()
+        targets = {"noise": Noise(chain), "velocity": Velocity(), "shortcut": Shortcut()}
+        return targets[self.settings.prediction]
 
     @property
     def _first(self) -> nn.Module:
@@ -112,29 +132,31 @@ class EdgeGeoDiff:
         }[first.network]
 
     @property
-    def _conditioner(self) -> Conditioner:
-        return Conditioner(self.settings.unet, compute_dtype(), self.remat)
-
-    @property
-    def _unet(self) -> UNet:
-        return UNet(self.settings.unet, compute_dtype(), self.remat)
+    def _second(self) -> tuple[nn.Module, nn.Module]:
+        """The conditioner and the denoiser."""
+        unet, dtype = self.settings.unet, compute_dtype()
+        if unet.network == "gated":
+            return GateConditioner(unet, dtype, self.remat), Gated(unet, dtype)
+        return Conditioner(unet, dtype, self.remat), UNet(unet, dtype, self.remat)
 
     def init_first(self, key: jax.Array) -> Params:
         """The first stage's parameters."""
-        return self._first.init(key, jnp.ones((1, 2, 2))).get("params", {})
+        return self._first.init(key, jnp.ones((1, 2, 2)), jnp.ones((1, 2))).get("params", {})
 
     def init_diffusion(self, key: jax.Array) -> Params:
         """Those of the conditioner and the U-Net."""
-        field = jnp.ones((1, *(FACTOR * self.settings.unet.multiple,) * 2))
-        inputs = self._inputs(Estimate(field, field), field, jnp.ones((1, 2)))
+        coarse, spacing = jnp.ones((1, *(self.settings.unet.multiple,) * 2)), jnp.ones((1, 2))
+        shapes = jax.eval_shape(self._first.init_with_output, key, coarse, spacing)[0]
+        estimate = jax.tree.map(lambda like: jnp.ones(like.shape, like.dtype), shapes)
+        conditions = self._conditions(estimate, estimate.mean, spacing)
         first, second = jax.random.split(key)
-        context, conditioner = self._conditioner.init_with_output(first, *inputs)
-        unet = self._unet.init(second, field, jnp.zeros(1), context)
+        context, conditioner = self._second[0].init_with_output(first, conditions)
+        unet = self._second[1].init(second, estimate.mean, jnp.zeros(1), context)
         return {"conditioner": conditioner["params"], "unet": unet["params"]}
 
-    def estimate(self, params: Params, coarse: jax.Array) -> Estimate:
-        """The first stage."""
-        return Estimate(*self._first.apply({"params": params}, coarse))
+    def estimate(self, params: Params, coarse: jax.Array, spacing: jax.Array) -> Estimate:
+        """The first stage. `spacing` (batch, 2) is that of the fine pixels, in metres."""
+        return apply(self._first, params, coarse, spacing)
 
     def frame(self, estimate: Estimate) -> tuple[jax.Array, jax.Array]:
         """The centre and the scale of the diffused state."""
@@ -159,10 +181,15 @@ class EdgeGeoDiff:
         elevation: jax.Array | None,
         spacing: jax.Array,
     ) -> Guide:
-        """Runs the terrain and edge encoders. `spacing` (batch, 2) is that of the fine pixels."""
-        inputs = self._inputs(estimate, elevation, spacing)
-        context = self._conditioner.apply({"params": params["conditioner"]}, *inputs)
-        return Guide(coarse, *self.frame(estimate), Context(*context))
+        """Runs the terrain and edge encoders."""
+        conditions = self._conditions(estimate, elevation, spacing)
+        context = apply(self._second[0], params["conditioner"], conditions)
+        return Guide(coarse, *self.frame(estimate), context)
+
+    def state(self, guide: Guide, fine: jax.Array) -> jax.Array:
+        """The clean state that stands for the rain `fine`."""
+        state = (self.space.compress(fine) - guide.centre) / guide.scale
+        return jnp.clip(state, -self.space.bound, self.space.bound)
 
     def output(
         self,
@@ -175,8 +202,8 @@ class EdgeGeoDiff:
         """One call of the denoiser: its estimate of the noise, or of the velocity."""
         inputs = noisy * self.uncertain(guide.coarse), jnp.broadcast_to(log_snr, len(noisy))
         rngs, rate = ({"dropout": dropout.key}, dropout.rate) if dropout else ({}, None)
-        variables = {"params": params["unet"]}
-        return jnp.asarray(self._unet.apply(variables, *inputs, guide.context, rate, rngs=rngs))
+        variables, denoiser = {"params": params["unet"]}, self._second[1]
+        return jnp.asarray(denoiser.apply(variables, *inputs, guide.context, rate, rngs=rngs))
 
     def sample(
         self,
@@ -190,6 +217,7 @@ class EdgeGeoDiff:
 
         def denoise(z: jax.Array, log_snr: jax.Array) -> jax.Array:
             limit = self.space.compress(jnp.asarray(self.scales.peak)) / guide.scale
+            limit = jnp.minimum(limit, self.space.bound)
             return self.target.clean(z, self.output(params, guide, z, log_snr), log_snr, limit)
 
         if calls:
@@ -198,7 +226,8 @@ class EdgeGeoDiff:
             assert fresh_noise is not None
             chain = schedules.DiscreteVP(self.settings.chain_steps).chain()
             state = solvers.ancestral(denoise, noise, chain, fresh_noise)
-        return self.finish(self.space.expand(guide.centre + guide.scale * state), guide.coarse)
+        field = guide.centre + self.temperature * guide.scale * state
+        return self.finish(self.space.expand(field), guide.coarse)
 
     def finish(self, fine: jax.Array, coarse: jax.Array) -> jax.Array:
         """Rain that is never negative and is zero in dry cells; conserved, if that is on."""
@@ -206,8 +235,11 @@ class EdgeGeoDiff:
             return conserve(fine, coarse)
         return jnp.maximum(fine, 0) * repeat(coarse > 0)
 
-    def _inputs(self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array) -> tuple:
+    def _conditions(
+        self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array
+    ) -> Conditions:
         terrain = None
         if elevation is not None and self.settings.uses_terrain:
             terrain = terrain_channels(elevation, spacing, self.settings.terrain_factors)
-        return *self.space.inputs(estimate, self.edges(estimate), self.scales), terrain
+        guide, edges = self.space.inputs(estimate, self.edges(estimate), self.scales)
+        return Conditions(guide, edges, terrain, estimate.features)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from edgegeo_jax import analysis
+from edgegeo_jax import analysis, cascade
 from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.elevation import Elevation
 from edgegeo_jax.grids import coarsen, repeat
+from edgegeo_jax.noise import minute_of
 from edgegeo_jax.predictor import Downscaler
 from edgegeo_jax.settings import FACTOR
 from precip_common.datasets.cases import Case, DataSource, wettest
@@ -27,21 +28,27 @@ if TYPE_CHECKING:
 
 
 def coarsened(
-    fine: Field, size: int, terrain: np.ndarray | None = None, coarse: np.ndarray | None = None
+    fine: Field,
+    size: int,
+    terrain: np.ndarray | None = None,
+    coarse: np.ndarray | None = None,
+    factor: int = FACTOR,
 ) -> Case:
     """`fine` as the truth for `coarse` or for its own block means, in its wettest `size` pixels."""
-    height, width = (side // FACTOR for side in fine.grid.shape)
+    height, width = (side // factor for side in fine.grid.shape)
     if min(height, width) < 2:
-        raise InputError(f"{fine.grid.shape} pixels are too few to coarsen {FACTOR} times.")
+        raise InputError(f"{fine.grid.shape} pixels are too few to coarsen {factor} times.")
     coarse = (
-        coarsen(fine.column[:, : FACTOR * height, : FACTOR * width]) if coarse is None else coarse
+        coarsen(fine.column[:, : factor * height, : factor * width], factor)
+        if coarse is None
+        else coarse
     )
-    given = Field(coarse, ("time", "y", "x"), fine.times, fine.step, fine.grid.coarsened(FACTOR))
-    cells = wettest(given, size // FACTOR)
+    given = Field(coarse, ("time", "y", "x"), fine.times, fine.step, fine.grid.coarsened(factor))
+    cells = wettest(given, size // factor)
     spans = (range(n)[span] for n, span in zip((height, width), cells, strict=True))
-    pixels = [slice(FACTOR * span.start, FACTOR * span.stop) for span in spans]
+    pixels = [slice(factor * span.start, factor * span.stop) for span in spans]
     given, fine = given.part(ALL, *cells), fine.part(ALL, *pixels)
-    truth = np.where(repeat(np.isnan(given.values)), np.nan, fine.column)
+    truth = np.where(repeat(np.isnan(given.values), factor), np.nan, fine.column)
     return Case(given, truth, fine.times, fine.grid, None if terrain is None else terrain[*pixels])
 
 
@@ -56,44 +63,50 @@ class DownscalingReport(Report[Downscaler]):
         self.seed, self.choice = options.get("seed", 0), model.settings.evaluation
         require_count("members", self.members, 0)
         require_count("seed", self.seed, 0)
+        self.factor = options.get("factor", FACTOR)
+        cascade.plan(self.factor)  # refuses a factor that has none
         self.pixels: list[np.ndarray] = []  # for the terrain's table
 
     def start(self, inputs: Inputs) -> Case:
         rain = inputs.split(0)[0]
         rain = rain.isel(time=[-1]) if inputs.at else rain
         if not inputs.files:
-            return coarsened(to_field(rain.isel(time=figures.panel_leads(len(rain)))), 0)
+            frames = to_field(rain.isel(time=figures.panel_leads(len(rain))))
+            return coarsened(frames, 0, factor=self.factor)
         given = self.model.read(rain)
-        grid = given.grid.refined(FACTOR)
+        grid = given.grid.refined(self.factor)
         return Case(given, np.empty((0, *grid.shape), "float32"), given.times[:0], grid)
 
     def cases(self, source: DataSource) -> Iterator[Case]:
         frames, file = source.cases(1, replace(self.choice, size=0)), self.options.get("terrain")
+        case = functools.partial(coarsened, factor=self.factor)
         if isinstance(source, Inputs):
             terrain = Elevation.open(file).for_output(Grid.of(source.rain)) if file else None
-            return (coarsened(frame, self.choice.size, terrain) for frame in frames)
+            return (case(frame, self.choice.size, terrain) for frame in frames)
         if file:
             raise InputError("--terrain goes with --input. For data.path, give data.terrain_path.")
         pairs = cast("Pairs", source)
-        return (coarsened(frame, self.choice.size, *pairs.companions(frame)) for frame in frames)
+        if pairs.data.coarse_path and self.factor != FACTOR:
+            raise InputError(f"data.coarse_path is {FACTOR} times as coarse; leave --factor out.")
+        return (case(frame, self.choice.size, *pairs.companions(frame)) for frame in frames)
 
     def baselines(self, case: Case) -> Forecasts:
-        frames = [interpolations(frame) for frame in case.given.values]
+        frames = [interpolations(frame, self.factor) for frame in case.given.values]
         return {name: np.stack([frame[name] for frame in frames], 1) for name in frames[0]}
 
     def forecasts(self, case: Case) -> Forecasts:
         coarse, spacing, members = case.given.values[0], case.grid.spacing, range(self.members)
-        refine = functools.partial(
-            self.model.refine, coarse, case.terrain, spacing, seed=self.seed, time=case.times[0]
-        )
+        options: dict[str, Any] = {"seed": self.seed, "time": case.times[0], "factor": self.factor}
+        refine = functools.partial(self.model.refine, coarse, case.terrain, spacing, **options)
         fields = ({"model": refine(members)} if members else {}) | {"first stage": refine([])}
         for calls in self.choice.calls if members else ():
             fields[f"model, {calls or 'all'} call(s)"] = refine(members, calls=calls)
         if len(members) > 1 and baselines.available():
-            seed = (self.seed + int(case.times[0].astype("datetime64[m]").astype(int))) % 2**32
-            fields["RainFARM"] = baselines.rainfarm(coarse, FACTOR, len(members), seed)
+            seed = (self.seed + minute_of(case.times[0])) % 2**32
+            fields["RainFARM"] = baselines.rainfarm(coarse, self.factor, len(members), seed)
         if case.terrain is not None:
-            error = np.where(repeat(coarse == 0), np.nan, case.truth[0] - fields["first stage"][0])
+            dry = repeat(coarse == 0, self.factor)
+            error = np.where(dry, np.nan, case.truth[0] - fields["first stage"][0])
             self.pixels.append(analysis.terrain_pixels(error, case.terrain, spacing, self.seed))
         return {name: values[:, None] for name, values in fields.items()}
 
@@ -106,7 +119,7 @@ class DownscalingReport(Report[Downscaler]):
         calls = settings.sampler.calls or settings.model.chain_steps
         results.facts["Sampler"] = f"{self.members} member(s) of {calls} calls each"
         results.facts["PSNR and SSIM"] = f"for a range of {self.choice.data_range:g} mm/h"
-        maps = {"observed": case.truth, "given": repeat(case.given.values)}
+        maps = {"observed": case.truth, "given": repeat(case.given.values, self.factor)}
         maps |= {n: x for n, x in results.shown.items() if n in ("model", "first stage", "bicubic")}
         panels = figures.panels({"": np.concatenate([*maps.values()])}, list(maps))
         results.figures["The wettest field, with the model's first member"] = panels

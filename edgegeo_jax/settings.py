@@ -11,7 +11,7 @@ from precip_common.settings import (
     require_choice,
 )
 
-FACTOR = 4  # fine pixels along a coarse cell's side
+FACTOR = 4  # fine pixels along a coarse cell's side, in one pass of the networks
 TERRAIN_FACTORS = (
     "elevation",
     "slope",
@@ -32,12 +32,19 @@ class Data(DataSettings):
     coarse_path: str = ""  # the user's own coarse files; otherwise block means of the fine rain
     terrain_path: str = ""  # a file, folder or glob of elevation, matched by coordinates
     terrain_dropout: float = 0.0  # the share of training windows whose terrain is withheld
-    halved_share: float = 0.0  # the share that is first averaged to half the resolution
+    halved_share: float = 0.0  # the share that is first averaged to half the resolution, or less
+    largest_cell: float = 0.0  # metres that this averaging may give a coarse cell; 0 only halves
+    smoothed_share: float = 0.0  # the share that is blurred, as gridded products often are
+    accumulated_share: float = 0.0  # the share that is a mean over up to an hour
+    dithered_share: float = 0.0  # of the other windows: classed values are spread in their class
     intensity_range: float = 1.0  # rain is scaled by up to this factor, either way
+    spacing_range: float = 1.0  # likewise the stated pixel size, lest it name the radar
+    balance: float = 0.0  # from 0, where each frame counts, to 1, where each grid counts the same
 
     def __post_init__(self) -> None:
-        if self.intensity_range < 1:
-            raise InputError(f"intensity_range must be at least 1, not {self.intensity_range}.")
+        for name in ("intensity_range", "spacing_range"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} must be at least 1, not {getattr(self, name)}.")
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class First:
     network: str = "prehfan"  # or conserving (ours), or bicubic (no first stage)
     widths: tuple[int, ...] = (64, 32)  # prehfan: hidden layers; conserving: one per block
     theta: float = 0.7  # of the central difference convolutions
+    roughness: int = 0  # conserving: how many measures of the surroundings' roughness it learns
 
     def __post_init__(self) -> None:
         require_choice("model.first.network", self.network, ("prehfan", "conserving", "bicubic"))
@@ -68,6 +76,8 @@ class Denoiser:
     geo_kernels: tuple[int, ...] = (7, 11, 21)
     edge_module: bool = True
     edge_window: int = 0  # tokens along the side of its attention's windows; 0 for one window
+    groups: int = 32  # of a group norm, at most. With one channel each, it erases the noise level
+    network: str = "unet"  # or gated (ours), which has one level, no attention and no dropout
 
     @property
     def multiple(self) -> int:
@@ -76,10 +86,13 @@ class Denoiser:
         return -(-self.patch * 2 ** (len(self.multipliers) - 1) * window // FACTOR)
 
     def __post_init__(self) -> None:
+        require_choice("model.unet.network", self.network, ("unet", "gated"))
         require_choice("model.unet.patch", self.patch, (1, 2, 4))
         require_choice("model.unet.edge_window", self.edge_window, (0, 2, 4, 8, 16))
         if self.blocks < 1 or not self.multipliers:
             raise InputError("model.unet needs at least one block and one multiplier.")
+        if self.network == "gated" and (self.patch, self.multipliers) != (FACTOR, (1,)):
+            raise InputError(f"The gated denoiser needs patch={FACTOR} and multipliers=(1,).")
         if any(taps % 2 == 0 for taps in self.geo_kernels):
             raise InputError(f"model.unet.geo_kernels must be odd, not {self.geo_kernels}.")
 
@@ -92,8 +105,8 @@ class Model:
     unet: Denoiser = Denoiser()
     terrain_factors: tuple[str, ...] = TERRAIN_FACTORS[:5]
     residual: bool = True  # diffuse the first stage's error, or else the field itself
-    space: str = "linear"  # of that error: linear, or root (of the rain rate)
-    prediction: str = "noise"  # noise, on the paper's chain; or velocity, on the cosine schedule
+    space: str = "linear"  # of that error: linear, relative (to the rain), or root (of the rain)
+    prediction: str = "noise"  # noise, on the paper's chain; velocity or shortcut: see `targets`
     chain_steps: int = 1500
     conserve: bool = False  # scale every coarse cell's pixels to its value
 
@@ -102,8 +115,8 @@ class Model:
         return self.unet.geo_encoder and bool(self.terrain_factors)
 
     def __post_init__(self) -> None:
-        require_choice("model.space", self.space, ("linear", "root"))
-        require_choice("model.prediction", self.prediction, ("noise", "velocity"))
+        require_choice("model.space", self.space, ("linear", "relative", "root"))
+        require_choice("model.prediction", self.prediction, ("noise", "velocity", "shortcut"))
         for name in self.terrain_factors:
             require_choice("A terrain factor", name, TERRAIN_FACTORS)
 
@@ -121,12 +134,27 @@ class FirstLoss:
 
 
 @dataclass(frozen=True)
+class DiffusionLoss:
+    """Weights of the second stage's terms. All but the first score members: see `losses`."""
+
+    denoising: float = 1.0
+    crps: float = 0.0
+    texture: float = 0.0
+    spectrum: float = 0.0
+
+    @property
+    def scores_members(self) -> bool:
+        return bool(self.crps or self.texture or self.spectrum)
+
+
+@dataclass(frozen=True)
 class Train:
     """The stages and their losses."""
 
     first: TrainSettings = FIRST_TRAINING
     diffusion: TrainSettings = DIFFUSION_TRAINING
     first_loss: FirstLoss = FirstLoss()
+    diffusion_loss: DiffusionLoss = DiffusionLoss()
     norm: int = 1  # of the denoising error: 1 as in SR3, or 2, which learns the true score
 
     def __post_init__(self) -> None:
@@ -141,10 +169,14 @@ class Sampler:
     members: int = 1  # unless the caller says
     tile: int = 128  # fine pixels along a tile's side, at most
     overlap: int = 32
+    keyed: bool = False  # noise from a JAX key, as in `cascade.draw_member`; or else from NumPy
+    temperature: float = 1.0  # scales a member's departure from the first stage
+    lifetime: float = 0.0  # minutes that the detail in a 4 km cell lasts; 0 draws each time anew
 
     def __post_init__(self) -> None:
-        if self.calls < 0:
-            raise InputError(f"sampler.calls must be at least 0, not {self.calls}.")
+        for name in ("calls", "temperature", "lifetime"):
+            if not getattr(self, name) >= 0:
+                raise InputError(f"sampler.{name} must be at least 0, not {getattr(self, name)}.")
         if not 0 <= self.overlap < self.tile:
             raise InputError(f"sampler.overlap must be from 0 to below the tile's {self.tile}.")
 
@@ -172,7 +204,7 @@ class Settings(SystemSettings):
     sampler: Sampler = Sampler()
     evaluation: Evaluation = Evaluation()
 
-    history, leads = 1, 0  # each time is refined alone
+    history, leads = 1, 0  # a single time can be refined
 
     def check_training(self) -> None:
         """Refuses settings that are sound one by one, but do not train together."""
@@ -181,3 +213,8 @@ class Settings(SystemSettings):
             raise InputError(f"data.size must be a multiple of {multiple}, not {self.data.size}.")
         if self.model.first.network == "bicubic" and self.train.first.steps:
             raise InputError("A bicubic first stage has no weights: set train.first.steps to 0.")
+        if self.train.diffusion_loss.scores_members != (self.model.prediction == "shortcut"):
+            raise InputError(
+                "The crps, texture and spectrum of train.diffusion_loss are what trains "
+                "model.prediction=shortcut. Set them to 0 without it, and one above 0 with it."
+            )

@@ -9,8 +9,9 @@ import numpy as np
 
 from edgegeo_jax import losses
 from edgegeo_jax.data import Pairs
+from edgegeo_jax.grids import root
 from edgegeo_jax.model import Dropout, EdgeGeoDiff, Scales
-from edgegeo_jax.settings import Settings
+from edgegeo_jax.settings import DiffusionLoss, FirstLoss, Settings
 from precip_common.diffusion import schedules
 from precip_common.training.run import Run
 from precip_common.training.stage import VALIDATING, Batch, Examples, Params, Stage, Terms
@@ -29,11 +30,18 @@ def train(settings: Settings, run: Run) -> None:
     pairs = Pairs(settings.data)
     run.describe(pairs.description)
     data = [pairs.examples(split, settings.seed) for split in ("train", "validation")]
-    peak = run.constant("peak", lambda: measure_peak(data[0]))
-    first = {}
+    plain = pairs.examples("train", settings.seed, dither=False)  # a mean has no texture to learn
+    peak = run.constant("peak", lambda: measure_peak(plain))
+
+    def later() -> Stage:
+        shapes = jax.eval_shape(unscaled.init_first, jax.random.key(0))
+        blank = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        return diffusion_stage(settings, Scales(peak), blank, *data)
+
+    unscaled, first = EdgeGeoDiff(settings.model, Scales(peak)), {}
+    run.check_memory(later)
     if settings.model.first.network != "bicubic":
-        first = run.fit(first_stage(settings, Scales(peak), *data))
-    unscaled = EdgeGeoDiff(settings.model, Scales(peak))
+        first = run.fit(first_stage(settings, Scales(peak), plain, data[1]))
     scales = run.constant("scales", lambda: measure_scales(unscaled, first, data[0]))
     run.fit(diffusion_stage(settings, Scales(peak, **scales), first, *data))
 
@@ -41,11 +49,10 @@ def train(settings: Settings, run: Run) -> None:
 def first_stage(settings: Settings, scales: Scales, train: Examples, validation: Examples) -> Stage:
     """The deterministic stage, on the weighted sum of `train.first_loss`'s terms."""
     model = EdgeGeoDiff(settings.model, scales, settings.train.first.remat)
-    weights = {n: w for n, w in dataclasses.asdict(settings.train.first_loss).items() if w}
 
     def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
         coarse, observed, fine = batch["coarse"], *_truth(batch)
-        mean, spread = model.estimate(params, coarse)
+        mean, spread, _ = model.estimate(params, coarse, batch["spacing"])
         error = (mean - fine) * observed
         root_error = jnp.sqrt(fine) - jnp.sqrt(jnp.maximum(jax.lax.stop_gradient(mean), 0))
         # The paper's terms mix squares and absolute values, so their weights presume its scale.
@@ -57,10 +64,7 @@ def first_stage(settings: Settings, scales: Scales, train: Examples, validation:
             "relative": losses.relative_loss(error, coarse),
             "spread": losses.spread_loss(root_error, spread, observed & model.uncertain(coarse)),
         }
-        total = sum(
-            (weight * terms[name] for name, weight in weights.items()), jnp.zeros(len(mean))
-        )
-        return {name: terms[name] for name in weights} | {"loss": total}
+        return _weighted(terms, settings.train.first_loss)
 
     return Stage("first", settings.train.first, model.init_first, loss, train, validation)
 
@@ -68,16 +72,16 @@ def first_stage(settings: Settings, scales: Scales, train: Examples, validation:
 def diffusion_stage(
     settings: Settings, scales: Scales, first: Params, train: Examples, validation: Examples
 ) -> Stage:
-    """Denoising at a random level, guided by the frozen `first` stage."""
+    """Denoising at a random level, and the shortcut's scores, under the frozen `first` stage."""
     model = EdgeGeoDiff(settings.model, scales, settings.train.diffusion.remat)
 
     def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
         coarse, observed, fine = batch["coarse"], *_truth(batch)
-        estimate = model.estimate(first, coarse)
+        estimate = model.estimate(first, coarse, batch["spacing"])
         guide = model.guide(params, coarse, estimate, batch.get("elevation"), batch["spacing"])
         counted = observed & model.uncertain(coarse)
-        clean = (model.space.compress(fine) - guide.centre) / guide.scale * observed
-        keys = jax.random.split(key, 3)
+        clean = model.state(guide, fine) * observed
+        keys = jax.random.split(key, 4)
         noise, levels = (
             jax.random.normal(keys[0], fine.shape),
             model.target.schedule.draw(keys[1], len(fine)),
@@ -87,7 +91,16 @@ def diffusion_stage(
             params, guide, schedules.diffuse(clean, noise, levels), levels, dropout
         )
         error = output - model.target.wanted(clean, noise, levels)
-        return {"loss": (jnp.abs(error) ** settings.train.norm * counted).mean((1, 2))}
+        terms = {"denoising": (jnp.abs(error) ** settings.train.norm * counted).mean((1, 2))}
+        if settings.train.diffusion_loss.scores_members:
+            noises = jax.random.normal(keys[3], (len(fine), 2, *fine.shape[1:]))
+            pair = [model.sample(params, guide, noises[:, k], 1) * observed for k in range(2)]
+            roots = [root(field) for field in (*pair, fine)]
+            weight = losses.smoothness(estimate.spread, coarse)
+            terms["crps"] = weight * losses.crps_loss([*pair, fine], coarse)
+            terms["texture"] = weight * losses.texture_loss(roots)
+            terms["spectrum"] = losses.spectrum_loss(roots)
+        return _weighted(terms, settings.train.diffusion_loss)
 
     return Stage(
         "diffusion", settings.train.diffusion, model.init_diffusion, loss, train, validation
@@ -105,7 +118,7 @@ def measure_scales(model: EdgeGeoDiff, first: Params, examples: Examples) -> dic
     @jax.jit
     def squares(batch: Batch) -> tuple[jax.Array, Terms]:
         observed, fine = _truth(batch)
-        estimate = model.estimate(first, batch["coarse"])
+        estimate = model.estimate(first, batch["coarse"], batch["spacing"])
         centre, scale = model.frame(estimate)
         fields = {
             "field": model.space.compress(estimate.mean),
@@ -119,6 +132,14 @@ def measure_scales(model: EdgeGeoDiff, first: Params, examples: Examples) -> dic
     return {name: float(np.sqrt(total / count)) if total else 1.0 for name, total in sums.items()}
 
 
+def _weighted(terms: Terms, loss: FirstLoss | DiffusionLoss) -> Terms:
+    """The terms that have a weight, and their weighted sum."""
+    weights = {name: weight for name, weight in dataclasses.asdict(loss).items() if weight}
+    zero = jnp.zeros_like(next(iter(terms.values())))
+    total = sum((weight * terms[name] for name, weight in weights.items()), zero)
+    return {name: terms[name] for name in weights} | {"loss": total}
+
+
 def _truth(batch: Batch) -> tuple[jax.Array, jax.Array]:
     """Where the fine rain was observed, and that rain with zeros elsewhere."""
     return jnp.isfinite(batch["fine"]), jnp.nan_to_num(batch["fine"])
@@ -126,4 +147,4 @@ def _truth(batch: Batch) -> tuple[jax.Array, jax.Array]:
 
 def _stacked(examples: Examples) -> dict[str, np.ndarray]:
     rows = [examples[index] for index in range(MEASURED_EXAMPLES)]
-    return {name: np.stack([row[name] for row in rows]) for name in ("coarse", "fine")}
+    return {name: np.stack([row[name] for row in rows]) for name in ("coarse", "fine", "spacing")}

@@ -10,6 +10,7 @@ from precip_common.diffusion import schedules, solvers
 
 Array = jax.Array
 LAST_LEVEL = 6.0  # of a short chain: noise of 5 % is left, which its last call removes
+SHORTCUT_LEVEL = -11.0  # noisier than any level of the schedule, so the network can tell it apart
 
 
 class Target(Protocol):
@@ -57,3 +58,16 @@ class Velocity(Target):
 
     def clean(self, z: Array, output: Array, log_snr: Array, limit: Array) -> Array:
         return schedules.clean_from_velocity(z, output, log_snr)
+
+
+class Shortcut(Velocity):
+    """As `Velocity`, but a single call goes straight from noise to a member.
+
+    One step of a solver would give the members too little texture. This call has a level of its
+    own, and is trained by proper scores of the members that it draws.
+    """
+
+    def solve(self, denoise: solvers.Denoiser, noise: Array, calls: int) -> Array:
+        if calls > 1:
+            return super().solve(denoise, noise, calls)
+        return noise + denoise(noise, jnp.asarray(SHORTCUT_LEVEL))

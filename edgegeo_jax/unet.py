@@ -24,6 +24,15 @@ class Context(NamedTuple):
     terrain: list[jax.Array]  # per level; empty without terrain
 
 
+class Conditions(NamedTuple):
+    """What a conditioner is given."""
+
+    guide: jax.Array  # (batch, y, x, channel), from the first stage's result
+    edges: jax.Array  # (batch, y, x): its Laplacian
+    terrain: tuple[jax.Array, jax.Array] | None  # the result of `terrain_channels`
+    features: jax.Array | None  # the first stage's own
+
+
 class Conditioner(nn.Module):
     """Computes the `Context`, once for all calls and all members."""
 
@@ -32,9 +41,8 @@ class Conditioner(nn.Module):
     remat: bool = False
 
     @nn.compact
-    def __call__(
-        self, guide: jax.Array, edges: jax.Array, terrain: tuple[jax.Array, jax.Array] | None
-    ) -> Context:
+    def __call__(self, conditions: Conditions) -> Context:
+        guide, edges, terrain, _ = conditions
         chex.assert_shape(guide, (*edges.shape, None))
         s, dtype = self.settings, self.dtype
         # The paper convolves [noisy; guide]. That is this convolution plus one of the noisy field.
@@ -58,10 +66,10 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, level: jax.Array, dropout: jax.Array | None) -> jax.Array:
         s, width, dtype = self.settings, self.width, self.dtype
-        h = nn.Conv(width, (3, 3), dtype=dtype)(nn.silu(normalise(x, s.local, dtype)))
+        h = nn.Conv(width, (3, 3), dtype=dtype)(nn.silu(normalise(x, s, dtype)))
         if s.local:
             h *= 1 + nn.Dense(width, kernel_init=nn.initializers.zeros, dtype=dtype)(level)
-        h = nn.silu(normalise(h + nn.Dense(width, dtype=dtype)(level), s.local, dtype))
+        h = nn.silu(normalise(h + nn.Dense(width, dtype=dtype)(level), s, dtype))
         if s.dropout and dropout is not None:
             kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - dropout, h.shape)
             h = jnp.where(kept, h / (1 - dropout).astype(h.dtype), 0)
@@ -69,7 +77,7 @@ class Block(nn.Module):
             x = nn.Dense(width, dtype=dtype)(x)
         x += ZeroConv(width, (3, 3), dtype=dtype)(h)
         if self.attend:
-            parts = nn.Dense(3 * width, False, dtype)(normalise(x, s.local, dtype))
+            parts = nn.Dense(3 * width, False, dtype)(normalise(x, s, dtype))
             mixed = attention(*rearrange(parts, "b h w (part c) -> part b (h w) 1 c", part=3))
             x += ZeroConv(width, (1, 1), dtype=dtype)(mixed.reshape(x.shape))
         return x
@@ -129,6 +137,6 @@ class UNet(nn.Module):
             if level:
                 x = nn.Conv(width, (3, 3), dtype=dtype)(x.repeat(2, 1).repeat(2, 2))
 
-        x = x if s.local else nn.silu(normalise(x, s.local, dtype))
+        x = x if s.local else nn.silu(normalise(x, s, dtype))
         x = ZeroConv(s.patch**2, (3, 3), dtype=dtype)(x)
         return from_patches(x, s.patch)[..., 0].astype(jnp.float32)

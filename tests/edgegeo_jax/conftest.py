@@ -1,3 +1,6 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
 
@@ -11,6 +14,15 @@ START = np.datetime64("2020-06-01T12:00", "ns")
 @pytest.fixture(scope="session")
 def shipped():
     return edgegeo_jax.load()
+
+
+@pytest.fixture(scope="session")
+def with_terrain(shipped):
+    """The shipped model with a random term for terrain, as if it had been trained with some."""
+    params = jax.tree.map(np.copy, shipped.weights.params)
+    kernel = params["diffusion"]["conditioner"]["terrain"]["term_0"]["kernel"]
+    kernel[...] = np.random.default_rng(0).normal(size=kernel.shape)
+    return type(shipped)(dataclasses.replace(shipped.weights, params=params))
 
 
 @pytest.fixture(scope="session")

@@ -59,18 +59,26 @@ def test_units_can_be_stated_and_the_first_stage_asked_for(predict, rain, capsys
     assert_allclose(coarsen(xr.load_dataset("out.nc").precip_rate.values), 12 * rain, rtol=1e-5)
 
 
+def test_the_factor_is_a_flag(predict, rain, capsys):
+    write_netcdf(rain, "rain.nc")
+    assert predict("--input=rain.nc", "--factor=20") == 2
+    assert "from 2 to 16" in capsys.readouterr().err
+    assert predict("--input=rain.nc", "--factor=3", "--members=1") == 0
+    assert_allclose(coarsen(xr.load_dataset("out.nc").precip_rate.values[0], 3), rain, rtol=1e-3)
+
+
 def test_evaluation_reports_baselines_calls_and_terrain(
     run, fine_rain, labelled, hills, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(baselines, "available", lambda: False)  # pysteps is slow to import
     write_netcdf(labelled(fine_rain, 1000), "fine.nc")
     write_netcdf(hills.rename("elevation"), "hills.nc")
-    words = "--input=fine.nc", "--terrain=hills.nc", "--config.evaluation.calls=(1,)", "--members=2"
+    words = "--input=fine.nc", "--terrain=hills.nc", "--config.evaluation.calls=(2,)", "--members=2"
     assert run("--config=configs/downscale.py", "--mode=evaluate", *words) == 0
     record = json.loads((tmp_path / "report/scores.json").read_text())
     scores = {name: result["pooled"] for name, result in record["scores"].items()}
     assert scores["model"]["crps"] < scores["first stage"]["crps"] < scores["bicubic"]["crps"]
-    assert scores["model, 1 call(s)"]["crps"] != scores["model"]["crps"]
+    assert scores["model, 2 call(s)"]["crps"] != scores["model"]["crps"]
     cubic = [Image.fromarray(frame).resize((64, 64), Image.BICUBIC) for frame in coarsen(fine_rain)]
     expected = np.sqrt(np.mean((np.array(cubic).clip(0) - fine_rain) ** 2))
     assert scores["bicubic"]["rmse"] == pytest.approx(expected, rel=1e-4)
@@ -82,6 +90,8 @@ def test_evaluation_reports_baselines_calls_and_terrain(
     [
         ("--config.data.size=40", "multiple of 16"),
         ("--config.model.first.network=bicubic", "train.first.steps"),
+        ("--config.model.prediction=shortcut", "train.diffusion_loss"),
+        ("--config.model.unet.network=gated", "patch=4"),
         ("--config.model.terrain_factors=('height',)", "choose one of elevation"),
     ],
 )

@@ -1,5 +1,7 @@
 """Operators, losses and terrain factors against their definitions."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -126,3 +128,18 @@ def test_every_factor_is_unknown_around_a_void_of_a_large_grid():
 def test_relative_loss_weighs_each_cell_by_its_own_rain():
     coarse, error = np.array([[[0.8, 3.8]]], "float32"), np.full((1, 4, 8), 2, "float32")
     assert losses.relative_loss(error, coarse)[0] == pytest.approx((4 / 1 + 4 / 8) / 2)
+
+
+@pytest.mark.parametrize("name", ["crps", "texture", "spectrum"])
+def test_the_members_scores_are_least_at_the_true_spread(name):
+    noises = np.random.default_rng(0).standard_normal((3, 64, 16, 16), "float32")
+    crps = functools.partial(losses.crps_loss, coarse=np.ones((64, 4, 4)))
+    loss = jax.jit(crps if name == "crps" else getattr(losses, f"{name}_loss"))
+    values = [loss([k * noises[0], k * noises[1], noises[2]]).mean() for k in (0.8, 1, 1.25)]
+    assert np.argmin(values) == 1
+
+
+def test_a_smooth_window_weighs_more():
+    coarse = np.array([[[0.98, 0]]] * 2, "float32")
+    spread = np.ones((2, 4, 8), "float32") * [[[0.1]], [[0.025]]]
+    assert_allclose(losses.smoothness(spread, coarse), [1, 4], rtol=0.01)

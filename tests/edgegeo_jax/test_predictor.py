@@ -1,6 +1,6 @@
 """The shipped weights, through the API."""
 
-import dataclasses
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,8 +9,9 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 
-from edgegeo_jax import predictor
+from edgegeo_jax import passes, predictor
 from edgegeo_jax.baselines import interpolations
 from edgegeo_jax.grids import coarsen, repeat
 from precip_common import InputError, open_sample
@@ -67,7 +68,7 @@ def test_one_wet_cell_keeps_its_rain_to_itself(shipped, labelled, cell, value):
 
 def test_dry_and_missing_frames_call_no_network(shipped, labelled, monkeypatch):
     for name in ("_guide", "_sample"):
-        monkeypatch.setattr(predictor, name, lambda *_: pytest.fail("a network was called"))
+        monkeypatch.setattr(passes, name, lambda *_: pytest.fail("a network was called"))
     coarse = np.stack([np.zeros((129, 151)), np.full((129, 151), np.nan)])
     assert_array_equal(refined(shipped, labelled(coarse))[1], repeat(coarse))
 
@@ -82,7 +83,7 @@ def test_the_edge_of_coverage_is_not_taken_for_the_edge_of_the_rain(shipped, lab
 def test_a_member_depends_on_the_seed_and_its_number_alone(shipped, rain, monkeypatch):
     three = refined(shipped, rain, members=3)
     assert_array_equal(refined(shipped, rain, members=1), three[:1])
-    assert_array_equal(refined(shipped, rain[1:]), three[:2, 1:])
+    assert_array_equal(refined(shipped, rain[:1]), three[:2, :1])
     assert abs(refined(shipped, rain, members=1, seed=1) - three[:1]).max() > 1
     monkeypatch.setattr("precip_common.backend.prediction_devices", lambda: jax.devices()[:2])
     assert_array_equal(refined(shipped, rain, members=3), three)
@@ -113,15 +114,15 @@ def test_an_ensemble_is_refined_member_by_member(shipped, rain, labelled, monkey
     assert_array_equal([part["precip_rate"][0] for part in shipped.stream(ensemble)], fine)
 
 
-def test_any_layout_gives_the_same_rain_in_that_layout(shipped, rain, hills):
+def test_any_layout_gives_the_same_rain_in_that_layout(with_terrain, rain, hills):
     def turn(array):
         array = array.isel(y=slice(None, None, -1), x=slice(None, None, -1))
         km = {name: (name, array[name].values / 1000, {"units": "km"}) for name in "yx"}
         array = array.assign_coords(km).transpose(..., "x", "time", "y")
         return array.rename(y="northing", time="Time")
 
-    expected = turn(refined(shipped, rain, terrain=hills))
-    result = refined(shipped, turn(rain[::-1]), terrain=hills[::-1])
+    expected = turn(refined(with_terrain, rain, terrain=hills))
+    result = refined(with_terrain, turn(rain[::-1]), terrain=hills[::-1])
     assert result.dims == ("member", "x", "Time", "northing")
     xr.testing.assert_allclose(result, expected)
 
@@ -131,28 +132,34 @@ def test_a_volume_gives_its_column_maximum(shipped, rain):
     assert_array_equal(refined(shipped, volume), refined(shipped, rain))
 
 
-def test_terrain_matters_only_where_it_is_known(shipped, rain, hills):
-    plain, result = refined(shipped, rain), shipped.predict(rain, hills, members=2)
+def test_terrain_matters_only_where_it_is_known(with_terrain, rain, hills):
+    plain, result = refined(with_terrain, rain), with_terrain.predict(rain, hills, members=2)
     assert result.attrs["terrain"] == "used"
     assert abs(result["precip_rate"] - plain).max() > 1e-3
-    holed = refined(shipped, rain, terrain=hills.where(hills.x > 20_000))
+    holed = refined(with_terrain, rain, terrain=hills.where(hills.x > 20_000))
     assert_allclose(coarsen(holed.values), [rain] * 2, rtol=1e-5)
 
 
-def test_an_encoder_that_never_saw_terrain_ignores_it(shipped, rain, hills, caplog):
-    params = jax.tree.map(np.copy, shipped.weights.params)
-    params["diffusion"]["conditioner"]["terrain"]["term_0"]["kernel"][...] = 0  # as it starts
-    model = predictor.Downscaler(dataclasses.replace(shipped.weights, params=params))
-    assert_array_equal(refined(model, rain, terrain=hills), refined(shipped, rain))
-    assert "trained without terrain" in caplog.text
+def test_terrain_changes_nothing_in_a_model_that_never_saw_any(shipped, rain, hills, caplog):
+    result = shipped.predict(rain, hills, members=2)
+    assert_array_equal(result["precip_rate"], refined(shipped, rain))
+    assert result.attrs["terrain"] == "none" and "trained without terrain" in caplog.text
+
+
+def test_a_smooth_product_gets_smooth_members(shipped, fine_rain):
+    """The spread follows the error, which is several times smaller in blurred rain."""
+    for truth in (fine_rain[0], ndimage.gaussian_filter(fine_rain[0], 1.5)):
+        members = np.sqrt(shipped.refine(coarsen(truth), None, (1000, 1000), range(8)))
+        error = np.sqrt(np.mean((members.mean(0) - np.sqrt(truth)) ** 2))
+        assert 0.7 < np.sqrt(members.var(0).mean()) / error < 1.6
 
 
 def test_pixel_sizes(shipped, rain, labelled):
     oblong = shipped.predict(labelled(rain, (4400, 3000)), members=1)
     assert (oblong.y[0] - oblong.y[1], oblong.x[1] - oblong.x[0]) == (1100, 750)
     assert "outside_training_range" not in oblong.attrs
-    assert "1000 m" in shipped.predict(labelled(rain, 1000), members=1).outside_training_range
-    with pytest.raises(InputError, match=r"100 m .* 2000 to"):
+    assert "600 m" in shipped.predict(labelled(rain, 600), members=1).outside_training_range
+    with pytest.raises(InputError, match=r"100 m .* 960 to"):
         shipped.predict(labelled(rain, 100))
 
 
@@ -196,9 +203,16 @@ def test_any_grid_is_conserved_in_tiles(shipped):
 
 
 def test_a_long_grid_pays_for_its_wet_tiles_only(shipped, labelled, monkeypatch):
-    coarse, calls, sample = np.zeros((1, 13, 2000), "float32"), [], predictor._sample
+    coarse, calls, sample = np.zeros((1, 13, 2000), "float32"), [], passes._sample
     coarse[0, 5, [0, 1999]] = 3
-    monkeypatch.setattr(predictor, "_sample", lambda *args: calls.append(1) or sample(*args))
+    monkeypatch.setattr(passes, "_sample", lambda *args: calls.append(1) or sample(*args))
     fine = refined(with_tiles(shipped, 64, 32), labelled(coarse), members=1)
     assert_allclose(coarsen(fine.values[0]), coarse, rtol=1e-5)
     assert len(calls) == 2
+
+
+def test_the_shipped_weights_forecast_what_they_did(shipped):
+    expected = np.load(Path(__file__).with_name("shipped.npy"))
+    found = refined(shipped, open_sample()[11:12, 72:88, 144:160], seed=1)
+    assert expected.max() > 1
+    assert np.isclose(found, expected, rtol=3e-3, atol=3e-3).mean() > 0.998

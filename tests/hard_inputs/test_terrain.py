@@ -1,12 +1,15 @@
 """Terrain that is not on the output's grid. Only the downscaler takes any."""
 
+import dataclasses
 import functools
 
+import jax
 import numpy as np
 import pyproj
 import pytest
 import xarray as xr
 
+import edgegeo_jax
 from precip_common import InputError
 from precip_common.fields import Grid
 from precip_common.fields.projection import to_mapping
@@ -29,6 +32,18 @@ def in_degrees():
     lat, lon = np.arange(45.9, 46.9, 0.002), np.arange(7.9, 9.4, 0.003)
     values = height(lon, lat[:, None])
     return xr.DataArray(values, {"lat": lat, "lon": lon}, name="elevation", attrs={"units": "m"})
+
+
+@pytest.fixture(autouse=True)
+def as_if_trained_with_terrain(downscaler, monkeypatch):
+    """The shipped model ignores terrain, so this gives its encoder a random term."""
+    weights = edgegeo_jax.load().weights
+    params = jax.tree.map(np.copy, weights.params)
+    kernel = params["diffusion"]["conditioner"]["terrain"]["term_0"]["kernel"]
+    kernel[...] = np.random.default_rng(0).normal(size=kernel.shape)
+    weights = dataclasses.replace(weights, params=params)
+    monkeypatch.setitem(vars(downscaler), "model", type(downscaler.model)(weights))
+    monkeypatch.setattr("precip_common.cli.loading.load_weights", lambda *_: weights)
 
 
 @pytest.fixture

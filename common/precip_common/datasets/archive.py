@@ -63,17 +63,29 @@ class Archive:
         return f"the {split}: {len(dates)} date(s) from {min(dates)} to {max(dates)}"
 
     def windows(
-        self, split: str, frames: int, size: int, seed: int = 0, *, anchor: int | None = None
+        self,
+        split: str,
+        frames: int,
+        size: int,
+        seed: int = 0,
+        *,
+        anchor: int | None = None,
+        balance: float = 0.0,
     ) -> grain.MapDataset[Window]:
         """Endless random windows, flipped and turned. Window n depends on `seed` and n alone.
 
         A window's chance grows with the square root of the wet area in its frame `anchor` (the
         middle one by default), and it covers a wet pixel of that frame. For forecasts, anchor on an
         input frame: favouring wet targets would teach a model that rain grows.
+
+        A grid's chance is that of its windows to the power 1 - `balance`, so that a radar with a
+        long archive does not crowd out the others.
         """
         at = frames // 2 if anchor is None else anchor
         runs, owners, starts, wet = _windows(self._series(split), frames, at, stride=1)
-        favour = np.sqrt(wet) / max(np.sqrt(wet).sum(), 1)
+        grids = np.unique([series.grid.key for series in runs], return_inverse=True)[1][owners]
+        favour = np.sqrt(wet) / np.bincount(grids, np.sqrt(wet)).clip(1)[grids] ** balance
+        favour /= max(favour.sum(), 1)
         chances = np.cumsum((1 - UNIFORM_SHARE) * favour + UNIFORM_SHARE / len(wet))
 
         def draw(_: int, rng: np.random.Generator) -> Window:

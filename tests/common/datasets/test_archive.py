@@ -133,3 +133,18 @@ def test_synthetic_storms_move_with_their_wind_and_evolve():
     still = storm(0, 13, (96, 96), wind=(0, 0)).values.reshape(13, -1)
     correlation = np.corrcoef(still)[0]
     assert 1 > correlation[1] > 0.8 > correlation[12]
+
+
+def test_balance_gives_a_short_archive_its_share(tmp_path):
+    for day in range(3):
+        write(tmp_path, f"long{day}", (storm(day, 9, (16, 16)) + 1).assign_attrs(units="mm h-1"))
+        write(
+            tmp_path,
+            f"short{day}",
+            (storm(day, 1, (16, 16), pixel_size=500) + 1).assign_attrs(units="mm h-1"),
+        )
+    opened = archive(tmp_path, 1)
+    for balance, share in ((0, 0.1), (0.5, 0.25), (1, 0.5)):
+        windows = opened.windows("train", 1, 8, balance=balance)
+        short = [windows[index].spacing[0] == 500 for index in range(400)]
+        assert np.mean(short) == pytest.approx(share, abs=0.06)
