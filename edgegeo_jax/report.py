@@ -1,7 +1,7 @@
 """The test report: the model beside its first stage, interpolation and RainFARM."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -96,13 +96,18 @@ class DownscalingReport(Report[Downscaler]):
 
     def forecasts(self, case: Case) -> Forecasts:
         coarse, spacing, members = case.given.values[0], case.grid.spacing, range(self.members)
-        options: dict[str, Any] = {"seed": self.seed, "time": case.times[0], "factor": self.factor}
-        refine = functools.partial(self.model.refine, coarse, case.terrain, spacing, **options)
+        inputs, time = (coarse, case.terrain, spacing), case.times[0]
+
+        def refine(members: Sequence[int], calls: int | None = None) -> np.ndarray:
+            return self.model.refine(
+                *inputs, members, seed=self.seed, time=time, calls=calls, factor=self.factor
+            )
+
         fields = ({"model": refine(members)} if members else {}) | {"first stage": refine([])}
         for calls in self.choice.calls if members else ():
             fields[f"model, {calls or 'all'} call(s)"] = refine(members, calls=calls)
         if len(members) > 1 and baselines.available():
-            seed = (self.seed + minute_of(case.times[0])) % 2**32
+            seed = (self.seed + minute_of(time)) % 2**32
             fields["RainFARM"] = baselines.rainfarm(coarse, self.factor, len(members), seed)
         if case.terrain is not None:
             dry = repeat(coarse == 0, self.factor)
