@@ -28,7 +28,7 @@ INPUTS = {  # (height, width, frames): a usual size, and about ten times that
     "downscale": ((160, 178, 1), (550, 475, 1)),
 }
 SHORT_RUNS = {  # some seconds of every stage, at the recipe's own sizes
-    "nowcast": "autoencoder.steps=600 denoiser.steps=40 calibration.steps=16",
+    "nowcast": "quantiles.steps=200 denoiser.steps=20",
     "motion": "motion.steps=30",
     "downscale": "first.steps=120 diffusion.steps=80",
 }

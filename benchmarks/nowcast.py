@@ -18,9 +18,9 @@ def steps(height: int, width: int, members: int) -> Call:
 
 
 def cases() -> Iterator[Case]:
-    sizes = (320, 320, 8), (640, 710, 8), (1024, 1024, 8), (320, 320, 80), (2200, 1900, 8)
+    sizes = (320, 320, 8), (320, 320, 24), (640, 710, 8), (1024, 1024, 8), (2200, 1900, 8)
     for index, size in enumerate(sizes):
         name = "{}x{}, {} members, 12 leads".format(*size)
         yield Case(
-            name, partial(forecast, *size), partial(steps, *size) if index < 2 else None, "STEPS"
+            name, partial(forecast, *size), partial(steps, *size) if index < 3 else None, "STEPS"
         )

@@ -21,7 +21,7 @@ from edgegeo_jax.report import coarsened
 from fadiff_jax.report import advected
 from precip_common import open_rain
 from precip_common.datasets.cases import Case, spread, wettest
-from precip_common.fields import Field, to_field
+from precip_common.fields import Field, Forecast, to_field
 from precip_common.io import list_files
 from precip_common.verification import THRESHOLDS, Scores, baselines
 from precip_common.verification.evaluation import score_cases
@@ -42,15 +42,16 @@ COLUMNS = {
 }
 
 
-Method = Callable[[Case], np.ndarray]  # north-up (member, time, y, x)
+Method = Callable[[Case], Forecast | np.ndarray]  # the members are (member, time, y, x)
 
 
-def cases(event: Field, task: str) -> Iterator[Case]:
-    leads, event = TASKS[task][1], event.part(slice(None), *wettest(event, SIZE))
-    starts = np.arange(HISTORY, len(event.times) - leads + 1)
-    cover = (event.values[starts - 1] >= THRESHOLDS[0]).mean((1, 2))
-    starts = starts[cover >= np.median(cover)]
-    for start in starts[spread(len(starts), STARTS)]:
+def cases(event: Field, task: str, leads: int = 0, starts: int = STARTS) -> Iterator[Case]:
+    leads = min(leads or TASKS[task][1], len(event.times) - HISTORY)
+    event = event.part(slice(None), *wettest(event, SIZE))
+    times = np.arange(HISTORY, len(event.times) - leads + 1)
+    cover = (event.values[times - 1] >= THRESHOLDS[0]).mean((1, 2))
+    times = times[cover >= np.median(cover)]
+    for start in times[spread(len(times), starts)]:
         past, future = (
             event.part(slice(*s)) for s in ((start - HISTORY, start), (start, start + leads))
         )
@@ -63,7 +64,7 @@ def ours(task: str, model: Any, **changes: Any) -> Method:
         "motion": {"steps": 16},
         "downscale": {"members": MEMBERS},
     }[task] | changes
-    return lambda case: model.forecast(case.given, **options).stacked()
+    return lambda case: model.forecast(case.given, **options)
 
 
 def peers(task: str) -> dict[str, Method]:

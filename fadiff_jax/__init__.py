@@ -35,7 +35,10 @@ class _Nowcasting(System[Settings, "Nowcaster"]):
         return open_source(settings, frames)
 
     def train(self, settings: Settings, run: Run) -> None:
-        from fadiff_jax.stages import train
+        if settings.model.quantiles:
+            from fadiff_jax.quantile.stages import train
+        else:
+            from fadiff_jax.stages import train
 
         train(settings, run)
 

@@ -1,15 +1,30 @@
 """What `fadiff_jax.load` returns."""
 
+import functools
+import logging
+
+import jax
 import numpy as np
 
 from fadiff_jax.format1 import GuidedFADiff
 from fadiff_jax.latent_ensemble import LatentEnsemble
 from fadiff_jax.model import FADiff
+from fadiff_jax.quantile.ensemble import Ensemble
+from fadiff_jax.quantile.model import QuantileFADiff
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
-from precip_common.fields import Field, Forecast
+from precip_common.backend import Params
+from precip_common.fields import Field, Forecast, Map
+from precip_common.numerics import tiling
 from precip_common.predictor import Predictor
 from precip_common.settings import require_count
+
+BEST_ESTIMATE = {"units": "mm h-1", "long_name": "best single estimate, from the distribution"}
+INFLOW = {
+    "long_name": "the rain would come from outside the radar's coverage",
+    "flag_values": np.array([0, 1], "uint8"),
+    "flag_meanings": "inside outside",
+}
 
 
 class Nowcaster(Predictor[Settings]):
@@ -20,15 +35,22 @@ class Nowcaster(Predictor[Settings]):
         """Whether it diffuses latents, as the paper's model does."""
         return not self.settings.model.quantiles
 
+    @functools.cached_property
+    def params(self) -> Params:
+        """Those of all stages together, on a device."""
+        stages = self.weights.params
+        order = ("autoencoder", "quantiles", "denoiser", "calibration")
+        merged = {part: x for name in order for part, x in stages.get(name, {}).items()}
+        return jax.device_put(merged, jax.local_devices()[0])
+
     @property
     def latents(self) -> LatentEnsemble:
         """A model with an autoencoder, on arrays."""
-        card, stages = self.weights.card, self.weights.params
+        card = self.weights.card
         kind = GuidedFADiff if card.settings.model.first_guess else FADiff
         scaling = Scaling(card.trained_on.value_range)
         model = kind(card.settings.model, scaling, card.constants["latent_scale"])
-        params = stages["autoencoder"] | stages["denoiser"] | stages.get("calibration", {})
-        return LatentEnsemble(model, params, card.settings.sampler)
+        return LatentEnsemble(model, self.params, card.settings.sampler)
 
     def forecast(
         self,
@@ -48,9 +70,33 @@ class Nowcaster(Predictor[Settings]):
         require_count("members", members)
         require_count("seed", seed, least=0)
         sampler = self.settings.sampler
-        about = {"seed": str(seed), "sampler": f"{sampler.solver}, {sampler.calls} calls"}
-        times, drawn = (
-            field.lead_times(steps),
-            self.latents.members(field.column, steps, members, seed, flow),
+        about = {"seed": str(seed), "sampler": f"{sampler.solver}, {sampler.calls} call(s)"}
+        times, numbers = field.lead_times(steps), np.arange(members)
+        if self.has_autoencoder:
+            drawn = self.latents.members(field.column, steps, members, seed, flow)
+            return Forecast(field, field.grid, times, drawn, numbers, attrs=about)
+
+        model, (height, width) = self.settings.model, field.grid.shape
+        if steps > model.horizon:
+            note = f"Leads after step {model.horizon} are outside the model's training."
+            logging.getLogger(__name__).warning(note)
+            about["leads_outside_training"] = note
+        shape = tuple(tiling.round_up(n, model.multiple) for n in (height, width))
+        history = np.full((model.history, *shape), np.nan, "float32")
+        history[-len(field.times) :, :height, :width] = field.column[-model.history :]
+        if flow is not None:
+            extra = [(0, want - have) for want, have in zip((2, *shape), flow.shape, strict=True)]
+            flow = np.pad(flow.astype("float32"), extra, "edge")
+        scales = float(np.mean(field.grid.spacing)), field.step or 0.0
+        ensemble = Ensemble(
+            QuantileFADiff(model), self.params, sampler, history, scales, steps, flow
         )
-        return Forecast(field, field.grid, times, drawn, np.arange(members), attrs=about)
+        maps = {
+            name: Map(values[:, :height, :width], {"time": times}, attrs)
+            for name, values, attrs in (
+                ("best_estimate", ensemble.best_estimate(), BEST_ESTIMATE),
+                ("inflow", ensemble.inflow, INFLOW),
+            )
+        }
+        drawn = (member[:, :height, :width] for member in ensemble.members(members, seed))
+        return Forecast(field, field.grid, times, drawn, numbers, maps, about)

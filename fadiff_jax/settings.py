@@ -157,15 +157,15 @@ class Train:
 class Sampler:
     """How members are drawn."""
 
-    solver: str = "euler"  # the paper's; dpm; or angular, for a model with a first guess
-    calls: int = 50
+    solver: str = "euler"  # the paper's; dpm; or angular, for a model with quantiles
+    calls: int = 50  # with quantiles, 0 leaves the denoiser out
     tile: int = 128  # the largest side, in pixels
     overlap: int = 32
 
     def __post_init__(self) -> None:
         require_choice("sampler.solver", self.solver, ("euler", "dpm", "angular"))
-        if self.calls < 1:
-            raise InputError(f"sampler.calls must be at least 1, not {self.calls}.")
+        if self.calls < 0:
+            raise InputError(f"sampler.calls must be at least 0, not {self.calls}.")
 
 
 @dataclass(frozen=True)
@@ -199,3 +199,7 @@ class Settings(SystemSettings):
             raise InputError(
                 f"data.size and data.crop, which is no larger, must divide by {multiple}."
             )
+        if not (self.sampler.calls or self.model.quantiles):
+            raise InputError("sampler.calls must be at least 1 for a model with an autoencoder.")
+        if self.model.quantiles and self.sampler.solver != "angular":
+            raise InputError("With model.quantiles the only sampler.solver is angular.")

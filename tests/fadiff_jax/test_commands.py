@@ -26,11 +26,11 @@ def run(cli):
 
 def test_tiny_trains_reports_exports_and_predicts(run, tmp_path, capsys):
     tiny = f"{NOWCAST}:tiny"
-    assert run(tiny, *BRIEF) == 0
+    assert run(tiny, "--config.train.quantiles.steps=30", "--config.train.denoiser.steps=2") == 0
     workdir = tmp_path / "runs/nowcast-tiny"
     record = json.loads((workdir / "run.json").read_text())
     assert record["devices"] == 4
-    assert set(record["parameters"]) == {"autoencoder", "denoiser"}
+    assert set(record["parameters"]) == {"quantiles", "denoiser"}
     assert not set(record["data"]["train"]) & set(record["data"]["test"])
     report = (workdir / "report.html").read_text()
     assert "synthetic storms" in report and "reconstruction" in report

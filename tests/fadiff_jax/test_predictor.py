@@ -1,22 +1,21 @@
 """The shipped model through `load().predict`. Most tests share one grid, and so one compilation."""
 
-import copy
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import ndimage
 
 import fadiff_jax
-from fadiff_jax import latent_ensemble
-from fadiff_jax.predictor import Nowcaster
+from fadiff_jax.quantile import ensemble
+from fadiff_jax.quantile.model import QuantileFADiff
 from fadiff_jax.summary import summarise
 from precip_common import InputError, open_sample
 from precip_common.datasets.synthetic import storm
 from precip_common.fields import north_up
 from precip_common.verification import Scores
 
+SCALES = np.array([1000, 300], "float32")
 DIMS = ("member", "time", "y", "x")
 
 
@@ -64,15 +63,47 @@ def test_it_beats_persistence_on_a_real_storm_that_it_never_saw(model):
     assert ours.result()["pooled"]["crps"] < 0.7 * persistence.result()["pooled"]["crps"]
 
 
-def test_the_denoiser_gives_the_members_their_texture(model):
-    frames, params = open_sample()[-20:, 30:159, 40:191], copy.deepcopy(model.weights.params)
-    params["calibration"]["network"] = jax.tree.map(np.zeros_like, params["calibration"]["network"])
-    errors = []
-    for variant in (model, Nowcaster(dataclasses.replace(model.weights, params=params))):
-        scores = Scores([1], spectra=True)
-        scores.add(north_up(variant.predict(frames[:8])["precip_rate"]), north_up(frames[8:]))
-        errors.append(scores.result()["pooled"]["spectral_distance"])
-    assert errors[0] < 0.9 * errors[1]
+def test_the_denoiser_mends_the_members_outlines(model):
+    def outline(frames):
+        wet = north_up(frames) > 0
+        return (wet[..., 1:] != wet[..., :-1]).sum() / wet.sum()
+
+    frames = open_sample()[-20:, 30:159, 40:191]
+    variants = model, model.with_settings({"sampler.calls": 0})
+    ours, without = (outline(m.predict(frames[:8])["precip_rate"]) for m in variants)
+    assert abs(np.log(ours / outline(frames[8:]))) < 0.6 * abs(
+        np.log(without / outline(frames[8:]))
+    )
+
+
+@pytest.mark.slow
+def test_the_pure_function_is_predict_and_differentiates(model):
+    rain, pure = storm(1, 8, (32, 32), cover=0.6), QuantileFADiff(model.settings.model)
+
+    def members(history):
+        return ensemble.forecast(pure, model.params, ensemble.seed_key(3), history, SCALES, 2)
+
+    expected = values(model, rain, steps=2, members=8, seed=3)
+    found, pull = jax.vjp(members, rain.values)
+    (slope,) = pull(np.ones_like(found))
+    assert np.isclose(found, expected, rtol=0.01, atol=0.01).mean() > 0.995
+    assert 0.5 < (slope * rain.values).sum() / found.sum() < 1.5
+
+
+def test_the_best_estimate_is_smooth_keeps_the_peaks_and_ignores_the_members(
+    model, rain, reference
+):
+    best, members = reference["best_estimate"], values(model, rain, members=8, seed=5)
+    np.testing.assert_array_equal(model.predict(rain, members=1, seed=1)["best_estimate"], best)
+    assert np.abs(np.diff(best[-1])).mean() < 0.5 * np.abs(np.diff(members[:, -1])).mean()
+    assert np.quantile(best[-1], 0.99) == pytest.approx(np.quantile(members[:, -1], 0.99), rel=0.3)
+
+
+def test_inflow_is_the_strip_that_the_wind_crosses(model, rain):
+    flow = np.zeros((2, 129, 151)) + np.array([0, 2])[:, None, None]
+    inflow = model.predict(rain, members=1, flow=flow)["inflow"].values[:, 8:-8]
+    np.testing.assert_allclose(inflow[..., :100].sum(-1).mean(-1), 2 * np.arange(1, 13), atol=1)
+    assert not inflow[..., 30:145].any()
 
 
 def test_a_member_depends_on_the_seed_and_its_number_alone(model, rain, reference):
@@ -88,10 +119,35 @@ def test_streamed_members_can_be_kept(model, rain, reference):
     np.testing.assert_array_equal([p["precip_rate"][0] for p in parts], reference["precip_rate"])
 
 
-def test_it_rolls_on_past_its_trained_length(model, rain, reference):
-    longer = values(model, rain, steps=15)
-    np.testing.assert_array_equal(longer[:, :12], reference["precip_rate"])
-    assert np.corrcoef(np.sqrt(longer[:, 11]).ravel(), np.sqrt(longer[:, 12]).ravel())[0, 1] > 0.6
+def test_late_leads_stay_bounded_and_are_flagged(model, rain, reference, caplog):
+    longer = model.predict(rain, steps=72, members=2)
+    np.testing.assert_array_equal(longer["precip_rate"][:, :12], reference["precip_rate"])
+    assert longer["precip_rate"].max() <= 1.2 * rain.max() + 25
+    assert longer["precip_rate"][:, -1].mean() < 2 * rain[-1].mean()
+    assert "36" in longer.attrs["leads_outside_training"] and "36" in caplog.text
+    assert "leads_outside_training" not in reference.attrs
+
+
+@pytest.mark.parametrize("rate", [0.3, 3, 40])
+def test_steady_rain_everywhere_goes_on(model, rain, rate):
+    pattern = np.exp(0.3 * np.tanh(rain.values[-1]))
+    rain.values[:] = [rate * np.roll(pattern, 2 * step, 1) for step in range(8)]
+    kept = values(model, rain, members=8).mean((0, 2, 3)) / rain.values[-1].mean()
+    assert 0.9 < kept[0] < 1.1 and 0.7 < kept[-1] < 1.3
+
+
+@pytest.mark.parametrize("place", [(60, slice(None)), (slice(5, None, 17), slice(5, None, 19))])
+def test_interference_and_specks_are_not_amplified(model, rain, place):
+    rain[:] = 0
+    rain[:, *place] = 20
+    members = values(model, rain, members=8)
+    assert members.max() < 25 and members.mean((0, 2, 3)).max() < 1.2 * rain.mean()
+
+
+def test_removing_the_drizzle_does_not_raise_the_peaks(model):
+    frames = open_sample()[8:16, 30:159, 40:191]
+    whole, cut = (values(model, x, members=8) for x in (frames, frames.where(frames >= 1, 0)))
+    assert np.median(cut.max((1, 2, 3))) < 1.3 * np.median(whole.max((1, 2, 3)))
 
 
 def test_dry_stays_dry_and_unknown_stays_unknown(model, rain):
@@ -124,16 +180,15 @@ def test_bad_options_are_refused(model, rain, option):
 
 
 def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, monkeypatch):
-    rain = storm(2, 8, (33, 2000), wind=(5, 0), cover=0.8)
-    rain[..., 900:] = 0
-    untiled = model.with_settings({"sampler.tile": 2000})
-    whole = values(untiled, rain, members=1)
-    calls, sample = [], latent_ensemble._sample
-    monkeypatch.setattr(latent_ensemble, "_sample", lambda *args: calls.append(1) or sample(*args))
-    tiled = values(model, rain, members=1)
-    assert len(calls) == 3  # of 4
-    assert np.abs(tiled - whole).mean((0, 1, 2)).max() < 0.1 * whole[..., :900].mean()
-    assert not tiled[..., 1200:].any()
+    rain = storm(2, 8, (32, 1500), wind=(5, 0), cover=0.95)
+    rain[..., 600:] = 0
+    calls, pair = [], ensemble._pair
+    monkeypatch.setattr(ensemble, "_pair", lambda *args: calls.append(1) or pair(*args))
+    members = values(model, rain, steps=6, members=8)
+    assert len(calls) == 4 * 3  # pairs, in three of five tiles
+    assert not members[..., 800:].any()
+    jumps = np.abs(np.diff(np.sqrt(members[..., :580]))).mean((0, 1, 2))
+    assert (jumps / ndimage.median_filter(jumps, 15)).max() < 1.5
 
 
 def test_the_summary_is_the_members_statistics(reference):
@@ -143,4 +198,4 @@ def test_the_summary_is_the_members_statistics(reference):
     np.testing.assert_allclose(
         summary["accumulation"][-1], members.mean(("member", "time")), atol=1e-4
     )
-    assert summary["precip_rate"].max() == np.float16(members.max())
+    np.testing.assert_array_equal(summary["precip_rate"], reference["best_estimate"])

@@ -160,7 +160,7 @@ def test_fine_tuning_the_shipped_weights_is_one_setting(system, cli, archive, tm
     stages = system.model.weights.params
     words = [f"--config.train.{stage}.steps=0" for stage in stages]
     words += [f"--config.data.path={archive}", "--config.init_from=shipped", "--workdir=run"]
-    words += ["--config.data.windows=2", "--config.train.denoiser.validation_examples=2"] * (
+    words += ["--config.data.windows=2", "--config.train.quantiles.validation_examples=2"] * (
         system.config == "nowcast"
     )
     with (

@@ -11,6 +11,7 @@ from precip_common.datasets.cases import spread, wettest
 from precip_common.errors import InputError
 from precip_common.fields import Field, rate_to_dbz, to_field
 from precip_common.fields.field import ALL
+from precip_common.fields.header import Header
 from precip_common.fields.times import SLACK, seconds, snap
 from precip_common.fields.units import WET
 from precip_common.settings import EvaluationSettings
@@ -58,8 +59,8 @@ class Inputs:
         for start in np.array(starts)[spread(len(starts), choice.cases)]:
             rain = self.rain.isel(time=slice(start, start + frames))
             field = to_field(rain, quantity=self.quantity)
-            if field.members is not None:
-                raise InputError("An ensemble cannot be the truth of a score; give observations.")
+            if field.members is not None or Header.of(rain, native=True).is_forecast:
+                raise InputError("A forecast cannot be the truth of a score; give observations.")
             yield field.part(ALL, *wettest(field, choice.size, wet))
 
 

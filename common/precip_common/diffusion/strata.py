@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import erf, erfinv
 
 PAIRS = 4  # of members that are stratified together
 
@@ -18,11 +18,16 @@ def stratify(own: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
     each field stays standard normal; and neighbours that cross meet at their strata's border, so
     it stays continuous.
     """
-    tail = 2 * ndtr(-jnp.abs(own))
+    tail = _tail(own)
     rank, below, above = jnp.zeros_like(tail), jnp.zeros_like(tail), jnp.ones_like(tail)
-    for other in (2 * ndtr(-jnp.abs(field)) for field in others):
+    for other in map(_tail, others):
         rank += other < tail
         below = jnp.where(other < tail, jnp.maximum(below, other), below)
         above = jnp.where(other < tail, above, jnp.minimum(above, other))
     place = (rank + (tail - below) / (above - below + 1e-12)) / (len(others) + 1)
-    return -jnp.sign(own) * ndtri(jnp.maximum(place, 1e-7) / 2)
+    return jnp.sign(own) * 2**0.5 * erfinv(1 - jnp.maximum(place, 1e-6))
+
+
+def _tail(scores: jax.Array) -> jax.Array:
+    """The chance of a larger size. `erf` and its inverse are several times as fast as `ndtr`'s."""
+    return 1 - erf(jnp.abs(scores) / 2**0.5)

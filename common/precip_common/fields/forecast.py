@@ -81,6 +81,8 @@ class Forecast:
             array, defaults = self.grid.label(*parts), _DEFAULT_ATTRS.get(name, {})
             if array.attrs.get("units", defaults.get("units")) != defaults.get("units"):
                 defaults = {}
+            if array.attrs.get("units", defaults.get("units")) == RATE:  # so that it converts back
+                defaults = defaults | {k: v for k, v in self.given.attrs.items() if k[:3] == "zr_"}
             data[name] = xr.Variable(array.dims, array.data, defaults | array.attrs)
             coords.update(array.coords.variables)
         start = np.asarray(self.reference_time, "datetime64[ns]")

@@ -34,15 +34,14 @@ def find_outages(
     masks = np.zeros(area.shape, bool)
 
     def follow(indices: np.ndarray) -> None:
-        expected, before = area[indices[0]], area[indices[0]]
+        expected = before = area[indices[:1]].sum(0)
         for index in indices[1:]:
             lasting = expected * ndimage.maximum_filter(before > 0, 2 * reach + 1)
             masks[index] |= _vanished(lasting, silent[index], empty[index], reach)
             hidden = masks[index] | ~seen[index]
             expected, before = np.where(hidden, expected, area[index]), expected
 
-    if len(order):
-        follow(order)
+    follow(order)
     if len(order) > 2 and sum(not empty[index] for index in order) > 1:
         follow(order[~masks[order].any((1, 2))][:-1][::-1])  # an outage that the series starts in
     height, width = frames.shape[1:]
