@@ -1,16 +1,18 @@
 """The shipped model's training: the quantiles, and then the denoiser under them."""
 
 import functools
+from dataclasses import replace
 
 import grain
 import jax
 
 from fadiff_jax.quantile import losses
-from fadiff_jax.quantile.examples import examples, turned
+from fadiff_jax.quantile.examples import LONGEST_STEP, examples, turned
 from fadiff_jax.quantile.model import LEADS, QuantileFADiff
 from fadiff_jax.settings import Settings
 from precip_common.backend import Params
 from precip_common.datasets.archive import open_archive
+from precip_common.fields.description import span
 from precip_common.training.records import cached
 from precip_common.training.run import Run
 from precip_common.training.stage import Stage
@@ -21,7 +23,9 @@ Splits = list[grain.MapDataset]  # training and validation
 def train(settings: Settings, run: Run) -> None:
     """Caches the examples, and fits the two stages."""
     archive = open_archive(settings.data, settings.history + LEADS)
-    run.describe(archive.description)
+    quick = [s for s in archive.splits["train"] if (s.step or 0) <= LONGEST_STEP]
+    steps = span([s.step or 0 for s in quick or archive.splits["train"]])
+    run.describe(replace(archive.description, time_step=steps))
     counts = {
         "train": settings.data.windows,
         "validation": settings.train.quantiles.validation_examples,

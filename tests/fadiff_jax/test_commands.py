@@ -33,7 +33,7 @@ def test_tiny_trains_reports_exports_and_predicts(run, tmp_path, capsys):
     assert set(record["parameters"]) == {"quantiles", "denoiser"}
     assert not set(record["data"]["train"]) & set(record["data"]["test"])
     report = (workdir / "report.html").read_text()
-    assert "synthetic storms" in report and "reconstruction" in report
+    assert "synthetic storms" in report
     scores = json.loads((workdir / "scores.json").read_text())["scores"]
     assert scores["FADiff"]["pooled"]["crps"] < scores["persistence"]["pooled"]["crps"]
 
@@ -60,7 +60,7 @@ def test_cikm_trains_on_its_own_layout_and_reports_the_protocol(run, tmp_path):
     assert run("--config=configs/cikm.py:tiny", *options, *BRIEF) == 0
     scores = json.loads((tmp_path / "cikm/scores.json").read_text())
     assert "CIKM" in scores["facts"]["Test data"]
-    assert scores["units"] == "dBZ"
+    assert scores["units"] == "dBZ" and "reconstruction" in "".join(scores["tables"])
 
 
 def test_the_first_command_forecasts_and_scores_the_sample(run, tmp_path, capsys):

@@ -48,6 +48,11 @@ def _status(parsed: Callable[[], Request]) -> int:
     except (InputError, OSError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
+    except (MemoryError, RuntimeError) as error:  # XLA's is known only by its text
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        print("error: Out of memory. Ask for fewer leads, or a --region.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         resumes = bool(request and request.mode == "train")
         print("Stopped." + " Training resumes from its last checkpoint." * resumes, file=sys.stderr)
