@@ -24,7 +24,7 @@ from precip_common.fields.description import Description
 from precip_common.files import replacing
 from precip_common.settings import S, SystemSettings, changed, flattened, from_config
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks some settings, which then take their defaults
 SHIPPED = "shipped"
 RECORD = "run.json"
 SEAL = "checksums.json"  # in a checkpoint

@@ -64,7 +64,11 @@ class System:
             return
         known = ~np.isnan(found)
         errors = [np.abs(guess - day.values[8])[known].mean() for guess in (found, day.values[7])]
-        allowed = 0.75 if self.config == "nowcast" else 0.4  # a member also has its own noise
+        allowed = 0.4
+        if "best_estimate" in result:  # a member also has the spread that real rain calls for
+            best = north_up(result["best_estimate"])[0]
+            assert np.abs(best - day.values[8])[known].mean() < 0.55 * errors[1]
+            allowed = 1.0
         assert known.mean() > 0.85 and errors[0] < allowed * errors[1]
 
 

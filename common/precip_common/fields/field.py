@@ -116,11 +116,10 @@ def recent(rain: xr.DataArray, frames: int, *, least: int = 2, quantity: str = "
 
     values = spread(field.values)
     rho_hv = None if field.rho_hv is None else spread(field.rho_hv)
-    require_start(values, slots, 1)
+    require_start(values, slots, least)
     attrs = field.attrs | flag_faults(values, slots, slots, _DRIZZLE[quantity])
     if quantity != "native":
         attrs |= mask_outages(values, slots, field.grid.spacing, _DRIZZLE[quantity])
-    require_start(values, slots, least)
     return dataclasses.replace(
         field, values=values, times=slots, rho_hv=rho_hv, attrs=attrs, reference_time=None
     )

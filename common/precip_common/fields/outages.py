@@ -42,8 +42,9 @@ def find_outages(
             expected, before = np.where(hidden, expected, area[index]), expected
 
     follow(order)
-    if len(order) > 2 and sum(not empty[index] for index in order) > 1:
-        follow(order[~masks[order].any((1, 2))][:-1][::-1])  # an outage that the series starts in
+    # An outage that the series starts in. Where there is another, the latest frame is no witness.
+    sound = order[~masks[order].any((1, 2))]
+    follow((sound if all(empty[index] for index in sound[:-1]) else sound[:-1])[::-1])
     height, width = frames.shape[1:]
     return {
         int(index): masks[index].repeat(side, 0).repeat(side, 1)[:height, :width]

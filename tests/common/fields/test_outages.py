@@ -11,7 +11,7 @@ def rain():
     return storm(0, 8, (160, 160), wind=(15, 5), cover=0.6)
 
 
-@pytest.mark.parametrize("lost", [[0], [3], [5, 6]])
+@pytest.mark.parametrize("lost", [[0], [3], [5, 6], list(range(7))])
 def test_frames_of_zeros_are_not_observed(rain, lost, caplog):
     rain[lost] = 0
     field = recent(rain, 8)
