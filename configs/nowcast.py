@@ -26,7 +26,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.train.autoencoder.steps = 0
     config.train.quantiles.update(short, steps=18_000, learning_rate=3e-3, weight_decay=0.1)
     config.train.quantiles.update(validate_every=3000, average=0.999)
-    config.train.denoiser.update(short, steps=3600, learning_rate=3e-3, weight_decay=0.01)
+    config.train.denoiser.update(short, steps=2400, learning_rate=3e-3, weight_decay=0.01)
     config.train.denoiser.update(batch=2, validate_every=1200, validation_examples=96)
     config.train.denoiser.update(average=0.998, patience=0)
 

@@ -125,7 +125,8 @@ class DownscalingReport(Report[Downscaler]):
         results.facts["Sampler"] = f"{self.members} member(s) of {calls} calls each"
         results.facts["PSNR and SSIM"] = f"for a range of {self.choice.data_range:g} mm/h"
         maps = {"observed": case.truth, "given": repeat(case.given.values, self.factor)}
-        maps |= {n: x for n, x in results.shown.items() if n in ("model", "first stage", "bicubic")}
+        wanted = next(iter(results.shown)), "first stage", "bicubic"
+        maps |= {name: x for name, x in results.shown.items() if name in wanted}
         panels = figures.panels({"": np.concatenate([*maps.values()])}, list(maps))
         results.figures["The wettest field, with the model's first member"] = panels
         if sum(map(len, self.pixels)) > 1:

@@ -6,7 +6,7 @@ from the observed frames, and none from another lead.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import chex
 import flax.linen as nn
@@ -107,19 +107,20 @@ def gather(maps: jax.Array, points: jax.Array) -> jax.Array:
     return (1 - y) * upper + y * lower
 
 
-def median(offset: jax.Array, broad: jax.Array, fine: jax.Array, carried: jax.Array) -> jax.Array:
+def median(outputs: jax.Array, carried: jax.Array) -> jax.Array:
     """From the head's first three outputs and `scene.carried`."""
+    offset, broad, fine = outputs
     return offset + broad * carried[..., 1] + fine * (carried[..., 0] - carried[..., 1])
 
 
-def quantile(centre: jax.Array, slopes: Sequence[jax.Array], score: jax.Array | float) -> jax.Array:
+def quantile(centre: jax.Array, slopes: Iterable[jax.Array], score: jax.Array | float) -> jax.Array:
     """The value at a normal `score`, given the median and each segment's slope."""
     for slope, (low, high) in zip(slopes, SEGMENTS, strict=True):
         centre = centre + slope * (jnp.clip(score, low, high) - min(max(0, low), high))
     return centre
 
 
-def normal_score(centre: jax.Array, slopes: Sequence[jax.Array], value: jax.Array) -> jax.Array:
+def normal_score(centre: jax.Array, slopes: Iterable[jax.Array], value: jax.Array) -> jax.Array:
     """The inverse of `quantile`, within the outer KNOTS."""
     score, below = jnp.full_like(centre, KNOTS[0]), quantile(centre, slopes, KNOTS[0])
     for slope, (low, high) in zip(slopes, SEGMENTS, strict=True):

@@ -34,7 +34,9 @@ SHARES = 1 - np.geomspace(1, 1e-4, 96)  # of the pixels, at which its values are
 
 def seed_key(seed: int) -> jax.Array:
     """The key that `predict` draws from for a seed."""
-    return jax.random.wrap_key_data(np.random.SeedSequence(seed).generate_state(4), impl="rbg")
+    return jax.random.wrap_key_data(
+        jnp.asarray(np.random.SeedSequence(seed).generate_state(4)), impl="rbg"
+    )
 
 
 def forecast(
@@ -252,4 +254,4 @@ def _pattern(_: None, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     golden = (np.arange(np.prod(shape[2:])) * (5**0.5 - 1) / 2 % 1).reshape(shape[2:])
     shares = (np.arange(FACTOR**2).reshape(*shape[:2], 1, 1) + golden.clip(1e-3)) / FACTOR**2
     pattern = sum(jax.nn.softplus(4 * (outlook.at(score) - outlook.floor)) for score in PATTERN)
-    return to_frames(pattern), outlook.rain(ndtri(shares).astype("float32"))
+    return to_frames(jnp.asarray(pattern)), outlook.rain(ndtri(shares).astype("float32"))

@@ -68,7 +68,7 @@ def turned(example: Example, rng: np.random.Generator) -> Example:
     some = rng.permutation(POINTS)[: POINTS // 2]
     maps, at = example["maps"], example["places"][some].astype("float32")
     flow, signs = [MAPS.index("flow_y"), MAPS.index("flow_x")], np.ones(2, "float32")
-    for axis in np.flatnonzero(rng.integers(2, size=2)):
+    for axis in np.flatnonzero(rng.integers(2, size=2)).tolist():
         maps, signs[axis] = np.flip(maps, axis), -1
         at[:, axis:6:2] = len(maps) - 1 - at[:, axis:6:2]
     order = [0, 1]
@@ -142,7 +142,7 @@ def _with_faults(past: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         y, x = rng.integers(size, size=(2, int(rng.lognormal(3, 1.5)) + 1))
         if rng.uniform() < 0.5:
             ends = rng.integers(size, size=(2, 2))
-            y, x = np.linspace(*ends, 2 * size).astype(int).T
+            y, x = np.linspace(ends[0], ends[1], 2 * size).astype(int).T
         echo = rng.lognormal(2, 1) * rng.lognormal(0, rng.uniform(0, 1), len(y))
         for frame in past[-rng.choice([1, len(past), len(past)]) :]:
             frame[y, x] += echo * rng.uniform(0.8, 1.2)

@@ -23,9 +23,9 @@ SCORES = np.linspace(-2.2, 3.4, 12, dtype="float32")  # where the quantile funct
 BLOCK = 16  # pixels; the side of the areas whose peak and whose mean are scored
 SOFT_FLOOR = 0.04  # the width of the step at the floor, in scaled rain, so that it has a gradient
 # The weight of the members' mutual distance in the CRPS. Independent members need 8 / 7 for it to
-# be fair, and perfectly stratified ones 1. At 1.07, members had a seventh too much heavy rain.
-FAIRNESS = 1.02
-PIXEL_WEIGHT = 2.5  # or else the other terms buy texture with skill
+# be fair, and perfectly stratified ones 1. Where rain is unlikely, ours are as good as independent,
+# so a lower weight trades their cores for a slightly better CRPS.
+FAIRNESS = 1.08
 VELOCITY_WEIGHT = 0.2
 frozen = jax.lax.stop_gradient
 
@@ -43,7 +43,7 @@ def quantile_loss(
     # [score, corner, example, point]. The scores shift a little at every step.
     jitter = (jax.random.uniform(key) - 0.5) * (SCORES[1] - SCORES[0]) * (step != VALIDATING)
     scores = (SCORES + jitter)[:, None, None, None]
-    centre = median(*outputs[:3], jnp.moveaxis(frames, 2, 0))
+    centre = median(outputs[:3], jnp.moveaxis(frames, 2, 0))
     values = centre + quantile(jnp.zeros(()), outputs[3:], scores)
     floor, weight = about[:, 2:], jnp.moveaxis(jnp.isfinite(truth), -1, 0) * share
     truth = jnp.maximum(RAIN.compress(jnp.moveaxis(jnp.nan_to_num(truth), -1, 0)), floor)
@@ -90,9 +90,7 @@ def denoiser_loss(
             model.sample(params, outlook, jnp.concatenate([scores, -scores]), calls)
         )
         terms = ensemble_terms(to_frames(values), example["crop_truth"], outlook)
-        loss = (
-            PIXEL_WEIGHT * terms["pixels"] + terms["peaks"] + (terms["areas"] + terms["total"]) / 2
-        )
+        loss = terms["pixels"] + terms["peaks"] + (terms["areas"] + terms["total"]) / 2
         loss += settings.train.spectrum_weight * terms["spectrum"] + terms["outline"]
         if calls:
             fresh = frozen(to_phases(fields[:2]))
@@ -109,9 +107,8 @@ def denoiser_loss(
 def crps(members: jax.Array, truth: jax.Array, fairness: float = FAIRNESS) -> jax.Array:
     """Of each value, for members along the first axis."""
     distance = sum(jnp.abs(a - b) for a, b in itertools.combinations(members, 2))
-    return (sum(jnp.abs(x - truth) for x in members) - fairness * distance / len(members)) / len(
-        members
-    )
+    error = sum((jnp.abs(x - truth) for x in members), jnp.zeros(()))
+    return (error - fairness * distance / len(members)) / len(members)
 
 
 def ensemble_terms(values: jax.Array, truth: jax.Array, outlook: Outlook) -> Terms:
@@ -146,7 +143,8 @@ def ensemble_terms(values: jax.Array, truth: jax.Array, outlook: Outlook) -> Ter
 
 def _outline(wet: jax.Array) -> jax.Array:
     """[..., lead, y, x] to the share of neighbouring pixels of which just one is wet."""
-    return sum((jnp.diff(wet * 1.0, axis=axis) ** 2).mean((-3, -2, -1)) for axis in (-2, -1)) / 2
+    down, across = ((jnp.diff(wet * 1.0, axis=n) ** 2).mean((-3, -2, -1)) for n in (-2, -1))
+    return (down + across) / 2
 
 
 def _octaves(frames: jax.Array) -> jax.Array:

@@ -125,7 +125,7 @@ class QuantileFADiff:
         """The distribution along the result of `trace`. `encoded` is a batch of one."""
         at, frames = traced
         outputs = jnp.moveaxis(self.head(params, encoded, about[None], at[None])[0], -1, 0)
-        centre, slopes = median(*interpolate(outputs[:3]), frames), outputs[3:]
+        centre, slopes = median(interpolate(outputs[:3]), frames), outputs[3:]
 
         def read(place: str, *names: str) -> jax.Array:
             points = at[..., PLACES[place]].reshape(1, -1, 2)

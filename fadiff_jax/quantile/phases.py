@@ -39,7 +39,8 @@ def pair_means(phases: jax.Array) -> jax.Array:
 def interpolate(cells: jax.Array) -> jax.Array:
     """Bilinear values at every pixel, with the edge continued."""
     before, own, after = (
-        w[:, None, None] for w in ((-OFFSETS).clip(0), 1 - abs(OFFSETS), OFFSETS.clip(0))
+        jnp.asarray(w[:, None, None])
+        for w in ((-OFFSETS).clip(0), 1 - abs(OFFSETS), OFFSETS.clip(0))
     )
     x = jnp.pad(cells, [(0, 0)] * (cells.ndim - 2) + [(1, 1), (1, 1)], "edge")[..., None, :, :]
     x = (before * x[..., :-2, :] + own * x[..., 1:-1, :] + after * x[..., 2:, :])[..., None, :, :]

@@ -50,7 +50,7 @@ def forecast(package, weights):
         open_sample()[4:12, 56:96, 120:168],
     )
     if package == "motion3d_jax":
-        return model.predict(rain, steps=3)["precip_rate"]
+        return model.predict(open_sample()[4:12, 20:149, 40:191], steps=1)["precip_rate"]
     if package == "fadiff_jax":
         return model.predict(rain, steps=3, members=2, seed=1, flow=PINNED["flow"])["precip_rate"]
     return model.predict(rain[-1:, 16:32, 24:40], members=2, seed=1)["precip_rate"]

@@ -34,7 +34,7 @@ COMMANDS = {
         "predict",
         "downscale",
         "observed or forecast rain on a finer grid",
-        "precip downscale forecast.nc --terrain dem.tif --output fine.nc",
+        "precip downscale forecast.nc --factor 4 --output fine.nc",
     ),
     "inspect": Command(
         "inspect", "nowcast", "what was understood of some radar files", "precip inspect radar/"

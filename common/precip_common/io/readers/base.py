@@ -79,7 +79,7 @@ def naming(path: Path) -> Iterator[None]:
     except InputError as error:
         raise FileError(path, str(error)) from error
     except Exception as error:
-        if isinstance(error, OSError) and re.search("/plugin|required filter", str(error)):
+        if isinstance(error, OSError) and re.search("[/ ]plugin|required filter", str(error)):
             cause = "It needs an HDF5 plug-in, such as zstd. Recompress it with `nccopy -d1`."
             raise FileError(path, cause) from error
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
