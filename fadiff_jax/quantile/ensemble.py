@@ -54,7 +54,7 @@ def forecast(
     `scales` are the metres per pixel and the seconds per step.
     """
     scene, encoded = _read(model, params, history, scales, None)
-    waves, parts = model.waves(history, scene.flow, scene.about), []
+    waves, parts = _waves(model, history, scene.flow, scene.about), []
     points = here = advection.pixel_points(scene.flow.shape[1:])
     state = _silence(waves)
     for first in range(0, steps, LEADS):
@@ -197,7 +197,7 @@ def _stored(tree: Any, dtype: Any = jnp.float16) -> Any:
     return jax.tree.map(lambda x: x.astype(dtype), tree)
 
 
-_waves = jax.jit(QuantileFADiff.waves, static_argnums=0)
+_waves = jax.jit(lambda model, *inputs: noise.damped(model.waves(*inputs)), static_argnums=0)
 _scene = jax.jit(QuantileFADiff.scene, static_argnums=0)
 _encode = jax.jit(lambda model, params, maps: model.encode(params, maps[None]), static_argnums=0)
 _strata = jax.jit(lambda fields: _stored(stratified(fields)))

@@ -19,6 +19,7 @@ LIFETIME, EXPONENT = 2.5, 0.9  # before training, a wave of 8 km lasts so many s
 OCTAVES = np.arange(-8, 0, dtype="float32")  # cycles per pixel, as powers of 2
 LEADS = np.log([1, 6, 36], dtype="float32")
 PACE = 4  # the parameters are few, so they are stored smaller to learn this much faster
+LONG_WAVES = 0.3  # the share of their power that matched the spectra on the validation dates
 
 
 class Waves(NamedTuple):
@@ -105,3 +106,13 @@ def _ring_filter(size: int, sigma: float = 1.5) -> np.ndarray:
     distance = np.minimum(abs(index[:, None] - index), size - abs(index[:, None] - index))
     bell = np.exp(-0.5 * (distance / sigma) ** 2) * (distance <= 4 * sigma)
     return (bell / bell.sum(0)).astype("float32")
+
+
+def damped(waves: Waves) -> Waves:
+    """For forecasts: with less power in waves over 128 pixels long, and all of it below 64.
+
+    Training judges crops of 64 pixels, in which the longest waves are a mere offset. It gives them
+    too much of the variance, which leaves members too smooth.
+    """
+    octave = np.log2(np.hypot(*_frequencies(waves.power)).clip(1e-6))
+    return waves._replace(power=waves.power * LONG_WAVES ** np.clip(-6 - octave, 0, 1))

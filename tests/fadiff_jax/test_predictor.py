@@ -1,5 +1,7 @@
 """The shipped model through `load().predict`. Most tests share one grid, and so one compilation."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -199,3 +201,11 @@ def test_the_summary_is_the_members_statistics(reference):
         summary["accumulation"][-1], members.mean(("member", "time")), atol=1e-4
     )
     np.testing.assert_array_equal(summary["precip_rate"], reference["best_estimate"])
+
+
+def test_the_shipped_weights_forecast_what_they_did(model):
+    """Processors round differently, so a few pixels may cross the floor."""
+    forecast = model.predict(open_sample()[4:12, 20:149, 40:191], steps=2, members=1, seed=1)
+    for name, expected in np.load(Path(__file__).with_name("shipped.npz")).items():
+        found = forecast[name].values[..., -1, ::3, ::3]
+        assert np.isclose(found, expected, rtol=0.02, atol=0.02, equal_nan=True).mean() > 0.99
