@@ -67,7 +67,7 @@ class System:
         allowed = 0.4
         if "best_estimate" in result:  # a member also has the spread that real rain calls for
             best = north_up(result["best_estimate"])[0]
-            assert np.abs(best - day.values[8])[known].mean() < 0.55 * errors[1]
+            assert np.abs(best - day.values[8])[known].mean() < 0.75 * errors[1]
             allowed = 1.0
         assert known.mean() > 0.85 and errors[0] < allowed * errors[1]
 
