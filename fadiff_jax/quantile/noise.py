@@ -4,6 +4,7 @@ Each wave is an AR(1) process that starts at zero, so the first leads differ in 
 the later ones in large scales too. The spectrum is not averaged over directions: lines stay lines.
 """
 
+import functools
 from typing import NamedTuple
 
 import chex
@@ -77,7 +78,18 @@ def advance(
         amplitude = jnp.sqrt(waves.power) * jnp.exp(PACE * by_octave @ colour)
         variance = (amplitude**2 * (1 - memory ** (2 * lead)) * mirrored).sum()
         spectra.append(state * (amplitude * (shape[0] * shape[1]) / jnp.sqrt(variance)))
-    return state, jnp.fft.irfft2(jnp.stack(spectra, 1), shape)
+    return state, _inverse(jnp.stack(spectra, 1), shape)
+
+
+def _inverse(spectra: jax.Array, shape: tuple[int, int]) -> jax.Array:
+    """`irfft2`. At training's sizes it is two matrix products: an FFT gathers a sharded batch."""
+    if max(shape) > 128:
+        return jnp.fft.irfft2(spectra, shape)
+    rows, modes = np.fft.ifft(np.eye(shape[0])).astype("complex64"), np.eye(spectra.shape[-1])
+    even, odd = (np.fft.irfft(unit * modes, shape[1]).astype("float32") for unit in (1, 1j))
+    product = functools.partial(jnp.matmul, precision="highest")
+    half = product(rows, spectra)
+    return product(half.real, even) + product(half.imag, odd)
 
 
 def _frequencies(power: jax.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -82,14 +82,18 @@ def test_the_denoiser_mends_the_members_outlines(model):
 def test_the_pure_function_is_predict_and_differentiates(model):
     rain, pure = storm(1, 8, (32, 32), cover=0.6), QuantileFADiff(model.settings.model)
 
-    def members(history):
-        return ensemble.forecast(pure, model.params, ensemble.seed_key(3), history, SCALES, 2)
+    def members(bias):
+        head = model.params["head"]
+        last = f"Dense_{len(head) - 1}"
+        shifted = head | {last: head[last] | {"bias": head[last]["bias"].at[0].add(bias)}}
+        params = model.params | {"head": shifted}
+        return ensemble.forecast(pure, params, ensemble.seed_key(3), rain.values, SCALES, 2)
 
+    found, pull = jax.vjp(members, 0.0)
     expected = values(model, rain, steps=2, members=8, seed=3)
-    found, pull = jax.vjp(members, rain.values)
-    (slope,) = pull(np.ones_like(found))
     assert np.isclose(found, expected, rtol=0.01, atol=0.01).mean() > 0.995
-    assert 0.5 < (slope * rain.values).sum() / found.sum() < 1.5
+    difference = (members(0.02) - members(-0.02)).sum() / 0.04  # it raises every median
+    assert pull(np.ones_like(found))[0] == pytest.approx(float(difference), rel=0.1)
 
 
 def test_the_best_estimate_is_smooth_keeps_the_peaks_and_ignores_the_members(
