@@ -45,7 +45,7 @@ def weigh(
     flow: jax.Array,
     energy: jax.Array,
     lag: jax.Array | int,
-    window: jax.Array | float,
+    window: jax.Array | float | None,
 ) -> Evidence:
     """Pairs each frame with the observed one that is nearest to `lag` steps older.
 
@@ -56,7 +56,7 @@ def weigh(
         images: (time, y, x), latest first, at any whole multiple of the cells' resolution.
         flow, energy: the flow so far (2, h, w), and the `Evidence.energy` that it rests on.
         lag: in steps.
-        window: the one that the equations will be solved in, in pixels.
+        window: the one that the equations will be solved in, in pixels. None fits no growth.
     """
     factor = images.shape[-1] // flow.shape[-1]
     scale = factor / CELL  # from the radar's pixels to those of `images`
@@ -90,8 +90,10 @@ def weigh(
 
     sums = jax.lax.fori_loop(0, len(images) - 1, add_pair, [jnp.zeros_like(images[0])] * 11)
     yy, yx, xx, yd, xd, misfit, hy, hx, hd, hh, unshared = (coarsen(s, factor) for s in sums)
-    hd, hh = blur(jnp.stack([hd, hh]), jnp.maximum(GROWTH_WINDOW, 2 * window) / CELL)
-    growth = -hd / (hh + 1e-9)
+    growth = jnp.zeros(())
+    if window is not None:
+        hd, hh = blur(jnp.stack([hd, hh]), jnp.maximum(GROWTH_WINDOW, 2 * window) / CELL)
+        growth = -hd / (hh + 1e-9)
     by = yd + growth * hy + yy * flow[0] + yx * flow[1]
     bx = xd + growth * hx + yx * flow[0] + xx * flow[1]
     return Evidence(jnp.stack([yy, yx, xx, by, bx]), misfit, unshared / 2)

@@ -9,10 +9,12 @@ frames are latest first and flows are on the grid of `cells`.
 """
 
 import functools
+import operator
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from motion3d_jax import cells
 from motion3d_jax.cells import CELL, blur, blur_known, pad_to_multiple, pool_known, refine
@@ -35,6 +37,9 @@ COHERENCE_WINDOW = 24.0  # pixels
 DOUBT = 0.02  # the weight of noise, as evidence that nothing moves
 # Pixels. Rain that spreads or shrinks over a shorter wavelength is growing, and not moving.
 SPREADING = 160.0
+SMALL = 64  # pixels; a grid with a side no longer than this has too few cells for the passes above
+SMALL_PASSES = ((1, 48), (1, 24), (2, 16), (3, 16), (3, 16), (3, 16), (3, 16))
+STEADYING = 0.1  # the weight of a small grid's mean flow, as a share of its mean evidence
 
 
 @jax.jit
@@ -71,6 +76,8 @@ def to_pixels(flow: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def first_guess(images: jax.Array) -> tuple[jax.Array, Evidence]:
     """The flow (2, h, w) on cells from `to_images`, and the last pass's evidence without noise."""
+    if min(images.shape[1:]) <= SMALL // 2:
+        return _on_a_small_grid(images)
     quarter = pool_known(images)
     eighth = pool_known(quarter)
 
@@ -102,6 +109,49 @@ def first_guess(images: jax.Array) -> tuple[jax.Array, Evidence]:
     flow -= cells.divergent_part(flow, SPREADING / CELL)
     # A path that circles meets the same divergence again and again, so a vortex keeps none.
     return flow - clear * cells.divergent_part(flow, jnp.inf), evidence
+
+
+def _on_a_small_grid(images: jax.Array) -> tuple[jax.Array, Evidence]:
+    """`first_guess` where rain crosses the grid within the frames.
+
+    Coarser images would be all rim, so a search takes their place. Rain that comes in would pass
+    for growth, and upwind lies outside the grid, so neither is allowed for.
+    """
+    sides = np.array(images.shape[1:]) * 2
+    zeros = jnp.zeros(sides // CELL, jnp.float32)
+    shift = _best_shift(images)
+    longest = jnp.maximum(1, 1 / (4 * jnp.abs(shift / sides).max() + 1e-3)) // 1
+
+    def improve(flow: jax.Array, step: jax.Array) -> tuple[jax.Array, Evidence]:
+        evidence = weigh(images, flow, zeros, jnp.minimum(step[0], longest), None)
+        mean = jnp.array([1, 0, 1, *flow.mean((1, 2))])[:, None, None]
+        steadied = evidence.equations + STEADYING * evidence.energy.mean() * mean
+        return solve(steadied, step[1]), evidence._replace(equations=steadied)
+
+    passes = jnp.array(SMALL_PASSES, jnp.float32)
+    flow, found = jax.lax.scan(improve, shift[:, None, None] + zeros, passes)
+    near, last = (jax.tree.map(operator.itemgetter(index), found) for index in (1, -1))
+    trust = _trust(near)
+    flow -= cells.divergent_part(flow, SPREADING / CELL)
+    return trust * flow, last._replace(equations=trust * last.equations)
+
+
+def _best_shift(images: jax.Array) -> jax.Array:
+    """The whole shift (2,), in pixels per step, at which neighbouring frames correlate best."""
+    height, width = images.shape[1:]
+    reach = np.minimum(np.array([height, width]) // 3, SMALL // 4)
+    shifts = np.indices(2 * reach + 1).reshape(2, -1).T - reach
+    older = jnp.pad(images[1:], [(0, 0), *zip(reach, reach, strict=True)], constant_values=jnp.nan)
+
+    def correlation(shift: jax.Array) -> jax.Array:
+        moved = jax.lax.dynamic_slice(older, (0, *(reach - shift)), images[1:].shape)
+        pair = jnp.stack([images[:-1] + 0 * moved, moved + 0 * images[:-1]])
+        new, old = jnp.nan_to_num(pair - jnp.nanmean(pair, (2, 3), keepdims=True))
+        return (new * old).sum() * jax.lax.rsqrt((new**2).sum() * (old**2).sum() + 1e-6)
+
+    # Along an edge all shifts match alike, and the shortest should win.
+    scores = jax.lax.map(correlation, shifts) - 1e-3 * np.hypot(*shifts.T)
+    return 2 * jnp.asarray(shifts, jnp.float32)[scores.argmax()]
 
 
 def _detail(

@@ -94,3 +94,22 @@ def test_the_divergent_part_is_the_source_and_not_the_eddy_or_the_wind():
     source, eddy = np.stack([Y, X]) * bell, np.stack([X, -Y]) * bell
     found = jax.jit(divergent_part)(source + eddy + 3, 1e6)
     np.testing.assert_allclose(found, source, atol=0.05)
+
+
+def test_a_small_crop_of_real_storms_moves_as_it_does_within_the_whole(sample):
+    """The line drifts north by a pixel per step, while new cells grow on its western side."""
+    crop = sample.values[4:12, 56:96, 120:168]
+    np.testing.assert_allclose(flow_of(crop)[:, crop[-1] >= 0.5].mean(1), (-1, 0), atol=0.4)
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (1, -2), (-9, 5), (3, 13)])
+def test_rain_that_crosses_a_small_grid_keeps_its_speed(shift):
+    showers = np.exp(pattern(0))
+    flow = flow_of([np.roll(showers, np.multiply(shift, t), (0, 1))[:40, :48] for t in TIMES])
+    assert np.abs(flow - np.array(shift)[:, None, None]).max() < 0.2
+
+
+@pytest.mark.parametrize("sigmas", [[0.3], [1.5, 4]])
+def test_noise_on_a_small_grid_gets_no_wind(sigmas):
+    flow = flow_of([2 * np.exp(0.2 * pattern(-t, sigmas))[:40, :48] for t in TIMES])
+    assert np.hypot(*flow).mean() < 0.2
