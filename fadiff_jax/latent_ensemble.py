@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fadiff_jax.layout import cell_tiles, padded_history
 from fadiff_jax.model import FADiff, Given, member_key
 from fadiff_jax.settings import FACTOR, Sampler
 from precip_common.backend import Params, in_batches, on_devices
@@ -33,7 +34,7 @@ class LatentEnsemble:
         Past the trained length, a member goes on from its own last frames.
         """
         settings, (height, width) = self.model.settings, frames.shape[1:]
-        history = self._padded(frames)
+        history = padded_history(frames, settings)
         flow = (
             self.model.flow(jnp.asarray(history))
             if given is None
@@ -56,18 +57,12 @@ class LatentEnsemble:
     def batched(self, cases: Iterable[np.ndarray], members: int, seed: int) -> Iterator[np.ndarray]:
         """[member, lead, y, x] for each case's past frames, on the grid as padded to patches."""
         keys = [jax.random.key_data(member_key(seed, k)) for k in range(members)]
-        jobs = ((key, history) for history in map(self._padded, cases) for key in keys)
+        histories = (padded_history(frames, self.model.settings) for frames in cases)
+        jobs = ((key, history) for history in histories for key in keys)
         forecast = functools.partial(_forecasts, self.model, self.sampler)
         results = in_batches(forecast, self.params, jobs)
         while ensemble := list(itertools.islice(results, members)):
             yield np.stack(ensemble)
-
-    def _padded(self, frames: np.ndarray) -> np.ndarray:
-        settings, (height, width) = self.model.settings, frames.shape[1:]
-        shape = tuple(tiling.round_up(n, settings.multiple) for n in (height, width))
-        history = np.full((settings.history, *shape), np.nan, "float32")
-        history[-len(frames) :, :height, :width] = frames
-        return history
 
     def _run(
         self, history: np.ndarray, flow: jax.Array, members: Iterable[int], seed: int, lead: int
@@ -75,10 +70,6 @@ class LatentEnsemble:
         """One run of the network for each member, with its wet tiles blended into one array."""
         model, sampler = self.model, self.sampler
         prepared = jax.device_get(_prepare(model, history, flow))
-        align, cells = model.settings.multiple // FACTOR, [n // FACTOR for n in flow.shape[1:]]
-        size, overlap = (
-            tiling.round_up(n // FACTOR, align) for n in (sampler.tile, sampler.overlap)
-        )
 
         def part(tile: tiling.Tile) -> Given:
             return {
@@ -89,7 +80,7 @@ class LatentEnsemble:
         def by_tile(noise: np.ndarray) -> list[np.ndarray]:
             return [noise[None, :, tile.rows, tile.columns].copy() for tile in tiles]
 
-        tiles = tiling.tiles((cells[0], cells[1]), size, overlap, align)
+        tiles = cell_tiles(history.shape, model.settings, sampler)
         tiles = [tile for tile in tiles if model.is_wet(part(tile))]
         given = list(on_devices(functools.partial(_given, model), self.params, map(part, tiles)))
         noises = model.noises(prepared, seed, lead, by_tile)

@@ -2,23 +2,25 @@
 
 import functools
 import logging
+import math
 
 import jax
 import numpy as np
 
 from fadiff_jax.format1 import GuidedFADiff
 from fadiff_jax.latent_ensemble import LatentEnsemble
+from fadiff_jax.layout import padded_history
 from fadiff_jax.model import FADiff
 from fadiff_jax.quantile.ensemble import Ensemble
 from fadiff_jax.quantile.model import QuantileFADiff
 from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
 from precip_common.backend import Params
-from precip_common.fields import Field, Forecast, Map
-from precip_common.numerics import tiling
+from precip_common.fields import Band, Field, Forecast, Map
 from precip_common.predictor import Predictor
 from precip_common.settings import require_count
 
+BAND = 2**24  # pixels times leads that `banded` holds at once, at some 35 bytes each
 BEST_ESTIMATE = {"units": "mm h-1", "long_name": "best single estimate, from the distribution"}
 INFLOW = {
     "long_name": "the rain would come from outside the radar's coverage",
@@ -66,6 +68,19 @@ class Nowcaster(Predictor[Settings]):
         Member k depends on `seed` and k alone. `flow` (2, y, x) replaces our own motion: pixels
         per step to the south and the east, with row 0 north.
         """
+        whole = self.banded(field, steps, members, seed, flow, math.inf)
+        return next(whole.parts())[1]
+
+    def banded(
+        self,
+        field: Field,
+        steps: int = 12,
+        members: int = 8,
+        seed: int = 0,
+        flow: np.ndarray | None = None,
+        most: float | None = None,
+    ) -> Forecast:
+        """`forecast` in bands of at `most` so many pixels times leads, or of one row of tiles."""
         require_count("steps", steps)
         require_count("members", members)
         require_count("seed", seed, least=0)
@@ -81,22 +96,23 @@ class Nowcaster(Predictor[Settings]):
             note = f"Leads after step {model.horizon} are outside the model's training."
             logging.getLogger(__name__).warning(note)
             about["leads_outside_training"] = note
-        shape = tuple(tiling.round_up(n, model.multiple) for n in (height, width))
-        history = np.full((model.history, *shape), np.nan, "float32")
-        history[-len(field.times) :, :height, :width] = field.column[-model.history :]
+        history = jax.device_put(padded_history(field.column, model), jax.local_devices()[0])
         if flow is not None:
-            extra = [(0, want - have) for want, have in zip((2, *shape), flow.shape, strict=True)]
+            extra = (0, 0), (0, history.shape[1] - height), (0, history.shape[2] - width)
             flow = np.pad(flow.astype("float32"), extra, "edge")
         scales = float(np.mean(field.grid.spacing)), field.step or 0.0
         ensemble = Ensemble(
             QuantileFADiff(model), self.params, sampler, history, scales, steps, flow
         )
-        maps = {
-            name: Map(values[:, :height, :width], {"time": times}, attrs)
-            for name, values, attrs in (
-                ("best_estimate", ensemble.best_estimate(), BEST_ESTIMATE),
-                ("inflow", ensemble.inflow, INFLOW),
-            )
-        }
-        drawn = (member[:, :height, :width] for member in ensemble.members(members, seed))
-        return Forecast(field, field.grid, times, drawn, numbers, maps, about)
+
+        def unpadded(band: Band) -> Band:
+            rows = slice(band.rows.start, min(band.rows.stop, height))
+            part = np.s_[:, : rows.stop - rows.start, :width]
+            maps = {
+                name: Map(band.maps[name].values[part], {"time": times}, attrs)
+                for name, attrs in (("best_estimate", BEST_ESTIMATE), ("inflow", INFLOW))
+            }
+            return Band(rows, (member[part] for member in band.members), maps)
+
+        bands = map(unpadded, ensemble.bands(members, seed, most or BAND))
+        return Forecast(field, field.grid, times, (), numbers, attrs=about, bands=bands)

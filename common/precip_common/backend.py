@@ -1,9 +1,11 @@
 """The precision that networks run in, and running jobs on this host's devices."""
 
 import collections
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +18,11 @@ Params = Any  # a tree of arrays
 AMD_WITHOUT_BFLOAT16 = ("gfx8", "gfx900", "gfx906", "gfx10")
 RESIDENT_MODELS = 8  # the latest ones' weights stay on the devices
 JOBS_PER_DEVICE = 8  # in one batch; the paper's decoder then takes 48 frames at once
+# On a CPU the first halves the time of compiling, and the second saves a third of the memory.
+_LEAN: dict[str, Any] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 
 def compute_dtype() -> Any:
@@ -32,6 +39,49 @@ def compute_dtype() -> Any:
 def prediction_devices() -> list[Any]:
     """Those that forecasts run on."""
     return jax.local_devices()
+
+
+class Program:
+    """`jax.jit` with the compiler's options for forecasts. Within another trace, call `nested`."""
+
+    def __init__(self, function: Callable[..., Any], static: tuple[int, ...] = ()) -> None:
+        self._jit = functools.partial(jax.jit, function, static_argnums=static)
+        self.nested = self._jit()
+
+    @functools.cached_property
+    def jitted(self) -> Any:
+        """Made on first use, since the options depend on the backend."""
+        return self._jit(compiler_options=_lean_options())
+
+    def __call__(self, *args: Any) -> Any:
+        return self.jitted(*args)
+
+
+@functools.cache
+def _lean_options() -> dict[str, Any]:
+    """Those that this release of XLA knows."""
+    known = {}
+    for name, value in _LEAN.items() if jax.default_backend() == "cpu" else ():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: None).lower().compile({name: value})
+            known[name] = value
+    return known
+
+
+@contextlib.contextmanager
+def compiling_ahead(sharding: Any) -> Iterator[Callable[..., Any]]:
+    """Gives `ahead(program, *args)`, which compiles in the background until the block ends.
+
+    It returns the shapes of the results, as on `sharding`, to serve as later calls' arguments.
+    """
+    with ThreadPoolExecutor() as pool:
+
+        def ahead(program: Program, *args: Any) -> Any:
+            traced = program.jitted.trace(*args)
+            pool.submit(traced.lower().compile)  # a failure shows when the program is called
+            return jax.tree.map(lambda x: x.update(sharding=sharding), traced.out_info)
+
+        yield ahead
 
 
 def on_devices(function: Callable[..., Any], shared: Any, jobs: Iterable[Any]) -> Iterator[Any]:

@@ -47,6 +47,10 @@ class Predictor(ABC, Generic[S]):
     def forecast(self, field: Field, /, *args: Any, **options: Any) -> Forecast:
         """North-up arrays from the result of `read`. Its docstring describes the options."""
 
+    def banded(self, field: Field, /, *args: Any, **options: Any) -> Forecast:
+        """`forecast`, for a caller that takes its `parts`. A system may then hold less at once."""
+        return self.forecast(field, *args, **options)
+
     def predict(
         self: _Takes[Options], rain: xr.DataArray, *args: Options.args, **kw: Options.kwargs
     ) -> xr.Dataset:

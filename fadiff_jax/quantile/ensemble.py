@@ -1,13 +1,14 @@
 """Members, a best estimate and the inflow, for any grid and length, tile by tile on every device.
 
 The scene and the U-Net cover the whole grid. Each tile has its own spectrum of noise. The tiles'
-noise is blended before any member is drawn from it, so that overlapping tiles agree.
+noise is blended before any member is drawn from it, so that overlapping tiles agree. Rows of tiles
+are taken a band at a time, so that only the scene grows with the grid's area.
 """
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -15,15 +16,17 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
+from fadiff_jax.layout import cell_tiles
 from fadiff_jax.quantile import noise
 from fadiff_jax.quantile.distribution import gather
 from fadiff_jax.quantile.model import LEADS, Outlook, QuantileFADiff, stratified
 from fadiff_jax.quantile.phases import interpolate, to_frames
-from fadiff_jax.quantile.scene import MAPS, Scene, named
+from fadiff_jax.quantile.scene import MAPS, Scene
 from fadiff_jax.settings import FACTOR, Sampler
 from precip_common import advection
-from precip_common.backend import Params, on_devices
+from precip_common.backend import Params, Program, compiling_ahead, on_devices
 from precip_common.diffusion.strata import PAIRS
+from precip_common.fields import Band, Map
 from precip_common.numerics import tiling
 
 # The best estimate's pattern is the mean of the scaled rain at these scores. They lie above the
@@ -53,114 +56,203 @@ def forecast(
     `history` is [model.history, y, x] in mm/h, with sides that divide by `model.multiple`, and
     `scales` are the metres per pixel and the seconds per step.
     """
-    scene, encoded = _read(model, params, history, scales, None)
-    waves, parts = _waves(model, history, scene.flow, scene.about), []
+    scene = _scene.nested(model, history, scales, None)
+    encoded = _encode.nested(model, params, scene.maps)
+    waves, parts = _waves.nested(model, history, scene.flow, scene.about), []
     points = here = advection.pixel_points(scene.flow.shape[1:])
-    state = _silence(waves)
+    state: Any = _silence(waves)
     for first in range(0, steps, LEADS):
-        points, outlook = _outlook(model, params, scene, encoded, here, points, first)
-        state, fields = _advance(params["noise"], key, (0, 0, first), waves, state)
-        parts.append(
-            jnp.concatenate([_pair(model, calls, params, (outlook, x)) for x in _strata(fields)])
-        )
+        points, outlook = _outlook.nested(model, params, scene, encoded, here, points, first)
+        state, fields = _advance.nested(params["noise"], key, (0, 0, first), waves, state)
+        pairs = [_pair.nested(model, calls, params, (outlook, x)) for x in _strata.nested(fields)]
+        parts.append(jnp.concatenate(pairs))
     return jnp.where(jnp.isnan(history[-1]), jnp.nan, jnp.concatenate(parts, 1)[:, :steps])
 
 
 class Ensemble:
-    """One forecast. All that its members share is computed when it is made."""
+    """One forecast. What covers the whole grid is computed when it is made."""
 
     def __init__(
         self,
         model: QuantileFADiff,
         params: Params,
         sampler: Sampler,
-        history: np.ndarray,
+        history: jax.Array,
         scales: tuple[float, float],
         steps: int,
         flow: np.ndarray | None,
     ) -> None:
         """The arguments are `forecast`'s. `flow` [2, y, x] replaces the model's own."""
         self.model, self.params, self.calls, self.steps = model, params, sampler.calls, steps
-        self.firsts, self.unknown = range(0, steps, LEADS), np.isnan(history[-1])
-        scene, encoded = _read(model, params, history, np.array(scales, "float32"), flow)
-        self.inflow = np.concatenate(list(_inflow(scene, self.firsts)))[:steps]
-        self.tiles = dict(_wet_tiles(scene, sampler, model.settings.multiple // FACTOR, steps))
-        self.waves, self.outlooks = [], []
-        cells, moving = np.indices(scene.flow.shape[1:], "float32"), np.asarray(scene.flow)
-        for tile in self.tiles.values():
-            points = here = tile.cut(cells)
-            self.waves.append(
-                _waves(model, tile.cut(history, FACTOR), tile.cut(moving), scene.about)
+        self.firsts, frames = range(0, steps, LEADS), np.asarray(history)
+        self.unknown, self._put = np.isnan(frames[-1]), _beside(history)
+        tiles = cell_tiles(history.shape, model.settings, sampler)
+        self.spans = sorted({(FACTOR * t.rows.start, FACTOR * t.rows.stop) for t in tiles})
+        given = history, np.array(scales, "float32"), flow
+        self._compile(given, tiles[0].cut(frames, FACTOR))
+        self.scene = scene = _scene(model, *given)
+        self.encoded = _encode(model, params, scene.maps)
+        moving = np.asarray(scene.flow)
+        self.tiles = dict(_wet(tiles, np.asarray(scene.maps), np.abs(moving).max() * steps))
+        self.waves = {
+            number: _waves(model, tile.cut(frames, FACTOR), tile.cut(moving), scene.about)
+            for number, tile in self.tiles.items()
+        }
+        self.cells, self.inflow = np.indices(moving.shape[1:], "float32"), []
+        points = self._put(self.cells)
+        for _ in self.firsts:  # dry tiles have an inflow too, so the tiles' paths do not serve
+            points, outside = _from_outside(scene, points)
+            self.inflow.append(np.packbits(outside, -1))
+
+    def bands(self, count: int, seed: int, most: float) -> Iterator[Band]:
+        """From north to south, each with about `most` pixels times leads or one row of tiles.
+
+        The values are the same however the grid is divided. Members come in groups of 8.
+        """
+        height, width = self.unknown.shape
+        rows = min(most / (LEADS * len(self.firsts) * width), height)
+        spans, overlaps = list(self.spans), dict[object, np.ndarray]()
+        while spans:
+            top, bottom = spans.pop(0)
+            while spans and spans[0][1] - top <= rows:
+                bottom = spans.pop(0)[1]
+            done = slice(top, spans[0][0] if spans else height)
+            band = _Rows(self, done, bottom, overlaps)
+            members = band.members(count, seed)
+            yield Band(done, members, band.maps())
+            for _ in members if spans else ():  # the next band builds on them
+                pass
+
+    def _compile(self, given: tuple, frames: np.ndarray) -> None:
+        """All programs side by side. `frames` are those of one tile."""
+        model, params = self.model, self.params
+        key = model, self.calls, given[0].shape, frames.shape, given[2] is None
+        if key in _COMPILED:
+            return
+        _COMPILED.add(key)
+        with compiling_ahead(given[0].sharding) as ahead:
+            scene = ahead(_scene, model, *given)
+            encoded = ahead(_encode, model, params, scene.maps)
+            ahead(_from_outside, scene, scene.flow)
+            cells = np.zeros((2, *np.array(frames.shape[1:]) // FACTOR), "float32")
+            waves, here = ahead(_waves, model, frames, cells, scene.about), self._put(cells)
+            _, outlook = ahead(_outlook, model, params, scene, encoded, here, here, 0)
+            state = self._put(_silence(waves))
+            _, fields = ahead(_advance, params["noise"], seed_key(0), (0, 0, 0), waves, state)
+            scores = ahead(_strata, self._put(np.zeros(fields.shape, fields.dtype)))
+            job = outlook, scores.update(shape=scores.shape[1:])
+            ahead(_pair, model, self.calls, params, job)
+            ahead(_pattern, None, outlook)
+
+    def outlooks(self, tile: tiling.Tile) -> Iterator[Outlook]:
+        """One tile's, for each of `firsts`."""
+        points = here = self._put(tile.cut(self.cells))
+        for first in self.firsts:
+            points, outlook = _outlook(
+                self.model, self.params, self.scene, self.encoded, here, points, first
             )
-            for first in self.firsts:
-                points, outlook = _outlook(model, params, scene, encoded, here, points, first)
-                self.outlooks.append(outlook)
+            yield outlook
 
-    def best_estimate(self) -> np.ndarray:
-        """[lead, y, x]: a smooth pattern of the distribution, with its own values."""
-        total = self._blank(1)[0]
-        parts = on_devices(_pattern, None, self.outlooks)
-        for (tile, first), (pattern, sample) in zip(self._parts(), parts, strict=True):
-            seen = ~tile.cut(self.unknown, FACTOR)
-            matched = np.array(
-                [_match(*frames, seen) for frames in zip(pattern, sample, strict=True)]
-            )
-            tile.add(total[first : first + LEADS], matched, FACTOR)
-        return total[: self.steps]
+    def scores(self, key: jax.Array, group: int, rows: slice, tiles: list) -> list[np.ndarray]:
+        """One group's stratified noise for each of `firsts` in each of the `tiles`.
 
-    def members(self, count: int, seed: int) -> Iterator[np.ndarray]:
-        """[lead, y, x] each, valid until the next is asked for. They come in groups of 8."""
-        draw, totals = functools.partial(_pair, self.model, self.calls), None
-        for pair in range(-(-count // 2)):
-            if pair % PAIRS == 0:
-                scores = self._scores(seed_key(seed), pair // PAIRS)
-            jobs = ((outlook, scores[n][pair % PAIRS]) for n, outlook in enumerate(self.outlooks))
-            totals = self._blank(2, totals)
-            for (tile, first), rain in zip(
-                self._parts(), on_devices(draw, self.params, jobs), strict=True
-            ):
-                tile.add(totals[:, first : first + LEADS], rain, FACTOR)
-            yield from totals[: count - 2 * pair, : self.steps]
-
-    def _parts(self) -> Iterator[tuple[tiling.Tile, int]]:
-        return itertools.product(self.tiles.values(), self.firsts)
-
-    def _blank(self, count: int, reused: np.ndarray | None = None) -> np.ndarray:
-        shape = count, LEADS * len(self.firsts), *self.unknown.shape
-        total = np.empty(shape, "float32") if reused is None else reused
-        total[:] = np.where(self.unknown, np.float32("nan"), np.float32(0))
-        return total
-
-    def _scores(self, key: jax.Array, group: int) -> dict[int, np.ndarray]:
-        """One group's stratified noise, for each of `_parts`."""
-        states, scores = [_silence(waves) for waves in self.waves], {}
-        for chunk, first in enumerate(self.firsts):
-            blended = np.zeros((PAIRS, LEADS, *self.unknown.shape), "float32")
-            for n, (number, tile) in enumerate(self.tiles.items()):
-                place = group, number, first
+        They are counted from the first of `rows`, which hold them. Other tiles reach in too.
+        """
+        near = {n: part for n, tile in self.tiles.items() if (part := _clipped(tile, rows))}
+        states = {n: self._put(_silence(self.waves[n])) for n in near}
+        shape, scores = (PAIRS, LEADS, rows.stop - rows.start, self.unknown.shape[1]), []
+        for first in self.firsts:
+            blended = np.zeros(shape, "float32")
+            for n, (tile, own) in near.items():
                 states[n], fields = _advance(
-                    self.params["noise"], key, place, self.waves[n], states[n]
+                    self.params["noise"], key, (group, n, first), self.waves[n], states[n]
                 )
                 # Independent fields keep their variance under the roots of the weights.
                 roots = {
                     name: getattr(tile, name) ** 0.5 for name in ("row_weights", "column_weights")
                 }
-                dataclasses.replace(tile, **roots).add(blended, np.asarray(fields), FACTOR)
-            for n, tile in enumerate(self.tiles.values()):
-                scores[n * len(self.firsts) + chunk] = np.asarray(
-                    _strata(tile.cut(blended, FACTOR))
-                )
-        return scores
+                dataclasses.replace(tile, **roots).add(blended, np.asarray(fields)[own], FACTOR)
+            scores.append([np.asarray(_strata(self._put(t.cut(blended, FACTOR)))) for t in tiles])
+        return [each for of_tile in zip(*scores, strict=True) for each in of_tile]
 
 
-def _wet_tiles(
-    scene: Scene, sampler: Sampler, align: int, steps: int
+class _Rows:
+    """The tiles that start in some rows, and reach down to `bottom`.
+
+    What they add below the rows waits in `overlaps` for the next tiles.
+    """
+
+    def __init__(
+        self, whole: Ensemble, rows: slice, bottom: int, overlaps: dict[object, np.ndarray]
+    ) -> None:
+        self.whole, self.rows, self.overlaps = whole, rows, overlaps
+        self.reach = slice(rows.start, bottom)
+        self.unknown = whole.unknown[self.reach]
+        own = [t for t in whole.tiles.values() if rows.start <= FACTOR * t.rows.start < rows.stop]
+        self.outlooks = [outlook for tile in own for outlook in whole.outlooks(tile)]
+        self.tiles = [part[0] for tile in own if (part := _clipped(tile, self.reach))]
+        self.parts = list(itertools.product(self.tiles, whole.firsts))
+
+    def maps(self) -> dict[str, Map]:
+        """The inflow, and the best estimate: a smooth pattern with the distribution's values."""
+
+        def matched() -> Iterator[np.ndarray]:
+            patterns = on_devices(_pattern, None, self.outlooks)
+            for (tile, _), (pattern, sample) in zip(self.parts, patterns, strict=True):
+                seen = ~tile.cut(self.unknown, FACTOR)
+                yield np.array([[_match(a, b, seen) for a, b in zip(pattern, sample, strict=True)]])
+
+        best = self._blend("best", matched(), self._empty(1))[0]
+        packed = np.concatenate([bits[:, self.rows] for bits in self.whole.inflow])
+        inflow = np.unpackbits(packed[: len(best)], -1, best.shape[-1])
+        return {"best_estimate": Map(best, {}), "inflow": Map(inflow, {})}
+
+    def members(self, count: int, seed: int) -> Iterator[np.ndarray]:
+        """[lead, y, x] each, valid until the next is asked for."""
+        whole, totals = self.whole, self._empty(2)
+        draw = functools.partial(_pair, whole.model, whole.calls)
+        for pair in range(-(-count // 2)):
+            if pair % PAIRS == 0:
+                scores = []  # those of the last group go first
+                scores = whole.scores(seed_key(seed), pair // PAIRS, self.reach, self.tiles)
+            jobs = zip(self.outlooks, (each[pair % PAIRS] for each in scores), strict=True)
+            drawn = self._blend(pair, on_devices(draw, whole.params, jobs), totals)
+            yield from drawn[: count - 2 * pair]
+        self.outlooks.clear()
+
+    def _empty(self, count: int) -> np.ndarray:
+        return np.empty((count, LEADS * len(self.whole.firsts), *self.unknown.shape), "float32")
+
+    def _blend(self, name: object, parts: Iterable[np.ndarray], totals: np.ndarray) -> np.ndarray:
+        """The finished rows of `totals` [n, lead, y, x], which it fills with all `self.parts`."""
+        totals[:] = np.where(self.unknown, np.float32("nan"), np.float32(0))
+        if (above := self.overlaps.get(name)) is not None:
+            totals[:, :, : above.shape[2]] = above
+        for (tile, first), rain in zip(self.parts, parts, strict=True):
+            tile.add(totals[:, first : first + LEADS], rain, FACTOR)
+        done = self.rows.stop - self.rows.start
+        self.overlaps[name] = totals[:, :, done:].copy()
+        return totals[:, : self.whole.steps, :done]
+
+
+def _clipped(tile: tiling.Tile, rows: slice) -> tuple[tiling.Tile, Any] | None:
+    """The part of a tile within some rows of pixels, counted from their first, and its index."""
+    top, start = rows.start // FACTOR, tile.rows.start
+    low, high = max(top, start), min(rows.stop // FACTOR, tile.rows.stop)
+    if low >= high:
+        return None
+    weights = tile.row_weights[low - start : high - start]
+    part = dataclasses.replace(tile, rows=slice(low - top, high - top), row_weights=weights)
+    return part, np.s_[..., FACTOR * (low - start) : FACTOR * (high - start), :]
+
+
+def _wet(
+    tiles: list[tiling.Tile], maps: np.ndarray, travel: float
 ) -> Iterator[tuple[int, tiling.Tile]]:
     """With their numbers, the tiles that are observed and that any rain can reach."""
-    ceiling, known = np.moveaxis(np.asarray(named(scene.maps, "ceiling", "known")), -1, 0)
-    size, overlap = (tiling.round_up(n // FACTOR, align) for n in (sampler.tile, sampler.overlap))
-    reach = int(np.abs(np.asarray(scene.flow)).max() * steps) + 2
-    for number, tile in enumerate(tiling.tiles(known.shape, size, overlap, align)):
+    ceiling, known = (maps[..., MAPS.index(name)] != 0 for name in ("ceiling", "known"))
+    reach = int(travel) + 2
+    for number, tile in enumerate(tiles):
         around = tuple(
             slice(max(s.start - reach, 0), s.stop + reach) for s in (tile.rows, tile.columns)
         )
@@ -168,11 +260,9 @@ def _wet_tiles(
             yield number, tile
 
 
-def _inflow(scene: Scene, firsts: range) -> Iterator[np.ndarray]:
-    points = advection.pixel_points(scene.flow.shape[1:])
-    for _ in firsts:
-        points, outside = _from_outside(scene, points)
-        yield np.asarray(outside)
+def _beside(array: jax.Array) -> Any:
+    """Puts arrays on the same device. A program would compile again for one that is on none."""
+    return functools.partial(jax.device_put, device=array.sharding)
 
 
 def _match(pattern: np.ndarray, sample: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -188,8 +278,8 @@ def _match(pattern: np.ndarray, sample: np.ndarray, seen: np.ndarray) -> np.ndar
     return matched
 
 
-def _silence(waves: noise.Waves) -> jax.Array:
-    return jnp.zeros((PAIRS, *waves.power.shape), jnp.complex64)
+def _silence(waves: noise.Waves) -> np.ndarray:
+    return np.zeros((PAIRS, *waves.power.shape), np.complex64)
 
 
 def _stored(tree: Any, dtype: Any = jnp.float16) -> Any:
@@ -197,18 +287,14 @@ def _stored(tree: Any, dtype: Any = jnp.float16) -> Any:
     return jax.tree.map(lambda x: x.astype(dtype), tree)
 
 
-_waves = jax.jit(lambda model, *inputs: noise.damped(model.waves(*inputs)), static_argnums=0)
-_scene = jax.jit(QuantileFADiff.scene, static_argnums=0)
-_encode = jax.jit(lambda model, params, maps: model.encode(params, maps[None]), static_argnums=0)
-_strata = jax.jit(lambda fields: _stored(stratified(fields)))
+_COMPILED: set[tuple] = set()
+_waves = Program(lambda model, *inputs: noise.damped(model.waves(*inputs)), (0,))
+_scene = Program(QuantileFADiff.scene, (0,))
+_encode = Program(lambda model, params, maps: model.encode(params, maps[None]), (0,))
+_strata = Program(lambda fields: _stored(stratified(fields)))
 
 
-def _read(model: QuantileFADiff, params: Params, history: Any, scales: Any, flow: Any) -> tuple:
-    scene = _scene(model, history, scales, flow)
-    return scene, _encode(model, params, scene.maps)
-
-
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(Program, static=(0,))
 def _outlook(
     model: QuantileFADiff,
     params: Params,
@@ -223,7 +309,7 @@ def _outlook(
     return jnp.moveaxis(at[-1, ..., :2], -1, 0), _stored(outlook)
 
 
-@jax.jit
+@Program
 def _from_outside(scene: Scene, points: jax.Array) -> tuple[jax.Array, jax.Array]:
     path = advection.trajectories(scene.flow, points, LEADS)
     known = jnp.pad(jnp.sign(scene.maps[..., MAPS.index("known")]), 1)[None, ..., None]
@@ -231,7 +317,7 @@ def _from_outside(scene: Scene, points: jax.Array) -> tuple[jax.Array, jax.Array
     return path[-1], to_frames(interpolate(seen) <= 0.5).astype(jnp.uint8)
 
 
-@jax.jit
+@Program
 def _advance(
     params: Params, key: jax.Array, place: tuple, waves: noise.Waves, state: jax.Array
 ) -> tuple:
@@ -239,14 +325,14 @@ def _advance(
     return noise.advance(params, key, waves, state, place[-1] + jnp.arange(1.0, LEADS + 1))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(Program, static=(0, 1))
 def _pair(model: QuantileFADiff, calls: int, params: Params, job: tuple) -> jax.Array:
     """Two members [2, lead, y, x] from opposite noise."""
     outlook, scores = _stored(job, jnp.float32)
     return outlook.rain(model.sample(params, outlook, jnp.stack([scores, -scores]), calls))
 
 
-@jax.jit
+@Program
 def _pattern(_: None, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """The pattern, and one fixed, evenly spread draw of every pixel. Both are [lead, y, x]."""
     outlook = _stored(outlook, jnp.float32)

@@ -13,6 +13,7 @@ from fadiff_jax.quantile import ensemble
 from fadiff_jax.quantile.model import QuantileFADiff
 from fadiff_jax.summary import summarise
 from precip_common import InputError, open_sample
+from precip_common.backend import Program
 from precip_common.datasets.synthetic import storm
 from precip_common.fields import north_up
 from precip_common.verification import Scores
@@ -185,16 +186,36 @@ def test_bad_options_are_refused(model, rain, option):
         model.predict(rain, **option)
 
 
-def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, monkeypatch):
-    rain = storm(2, 8, (32, 1500), wind=(5, 0), cover=0.95)
-    rain[..., 600:] = 0
-    calls, pair = [], ensemble._pair
-    monkeypatch.setattr(ensemble, "_pair", lambda *args: calls.append(1) or pair(*args))
-    members = values(model, rain, steps=6, members=8)
-    assert len(calls) == 4 * 3  # pairs, in three of five tiles
+@pytest.fixture(scope="module")
+def strip():
+    """Five tiles from north to south, of which rain reaches three."""
+    rain = storm(2, 8, (1500, 32), wind=(0, 5), cover=0.95)
+    rain[:, 600:] = 0
+    return rain
+
+
+def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, strip, monkeypatch):
+    calls, call = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda *args: calls.append(args[0]) or call(*args))
+    members = values(model, strip, steps=6, members=8).swapaxes(-1, -2)
+    assert calls.count(ensemble._pair) == 4 * 3  # pairs, in three tiles
     assert not members[..., 800:].any()
     jumps = np.abs(np.diff(np.sqrt(members[..., :580]))).mean((0, 1, 2))
     assert (jumps / ndimage.median_filter(jumps, 15)).max() < 1.5
+
+
+def test_bands_have_the_values_of_the_whole(model, strip):
+    field, options = model.read(strip), {"steps": 7, "members": 9}
+    field.values[:, 280:350, :10] = np.nan
+    whole = model.forecast(field, **options)
+    members, found = whole.stacked(), []
+    for rows, band in model.banded(field, **options, most=1).parts():
+        for name, own in band.maps.items():
+            np.testing.assert_array_equal(own.values, whole.maps[name].values[:, rows])
+        if rows.start:  # the first band's members are passed over
+            np.testing.assert_array_equal(band.stacked(), members[:, :, rows])
+        found.append(np.arange(1500)[rows])
+    assert len(found) == 5 and list(np.concatenate(found)) == list(range(1500))
 
 
 def test_the_summary_is_the_members_statistics(reference):

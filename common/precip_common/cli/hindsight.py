@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from precip_common.cli.publishing import thinning
-from precip_common.fields import Field
+from precip_common.cli.publishing import Sample, thinning
+from precip_common.fields import Field, Forecast
 from precip_common.fields.times import SLACK, seconds
 from precip_common.fields.units import WET
-from precip_common.products.summary import Summary
 from precip_common.verification import Scores
 from precip_common.verification.figures import panel_leads
 
@@ -32,15 +31,19 @@ class Hindsight:
         self._waiting = list[_Waiting]()
         self._scored: dict[float, collections.deque[list[Scores]]] = {}
 
-    def expect(self, summary: Summary) -> None:
+    @staticmethod
+    def sample(forecast: Forecast) -> Sample:
+        """What `expect` needs of a forecast."""
+        leads = sorted({0, *panel_leads(len(forecast.times)).tolist()})
+        return Sample(leads, thinning(forecast.grid.shape, _PIXELS), with_members=False)
+
+    def expect(self, forecast: Forecast, sample: Sample) -> None:
         """Keeps a forecast, in place of any from the same start."""
-        forecast, start = summary.forecast, summary.forecast.reference_time
-        part, key = thinning(forecast.grid.shape, _PIXELS), forecast.grid.key
-        latest = forecast.given.column[-1][part].copy()
+        start, key, best = forecast.reference_time, forecast.grid.key, sample.best
+        latest = forecast.given.column[-1][sample.part].copy()
         self._waiting = [w for w in self._waiting if w.start < start < w.time and w.grid == key]
-        for lead in sorted({0, *panel_leads(len(forecast.times)).tolist()}):
-            methods = summary.best(lead)[part].copy(), latest
-            self._waiting.append(_Waiting(key, start, forecast.times[lead], methods))
+        for lead, values in () if best is None else zip(sample.leads, best, strict=True):
+            self._waiting.append(_Waiting(key, start, forecast.times[lead], (values, latest)))
 
     def observe(self, field: Field) -> None:
         """Scores whatever was waiting for these frames."""

@@ -8,13 +8,12 @@ import numpy as np
 from precip_common.cli import outputs
 from precip_common.cli.arguments import Request
 from precip_common.cli.loading import load_model, open_inputs
-from precip_common.cli.publishing import Publisher, thinning
+from precip_common.cli.publishing import Publisher, Sample, thinning
 from precip_common.datasets.cases import Case
 from precip_common.fields import Forecast
 from precip_common.fields.field import ALL
 from precip_common.fields.times import SLACK
 from precip_common.products import ground
-from precip_common.products.passing import BEST
 from precip_common.products.places import PlaceSeries
 from precip_common.verification import Scores
 from precip_common.verification.report import score_table
@@ -31,23 +30,21 @@ def predict(request: Request) -> None:
     publisher = Publisher(request, model := load_model(request), guard)
     report, inputs = publisher.report, open_inputs(request, model)
     case = report.start(replace(inputs, rain=publisher.near_region(inputs.rain)))
-    forecast = publisher.in_region(model.forecast(case.given, **report.options))
+    forecast = publisher.forecast(case.given)
     leads, frames = np.nonzero(np.abs(forecast.times[:, None] - case.times) <= SLACK)
     window = ground.window(case.grid, request.region) if request.region else (ALL, ALL)
     case = replace(case, given=forecast.given, truth=case.truth[frames, *window])
-    observed, scored = None, list[np.ndarray]()
+    observed = sample = None
     if np.isfinite(case.truth).any():
         observed = np.full(forecast.shape, np.nan, "float32")
         observed[leads] = case.truth
-    part = leads, *thinning((forecast.count, *case.truth.shape), SCORED)
-    published = publisher.publish(forecast, output, lambda m: scored.append(m[part]), observed)
+        sample = Sample(leads, thinning((forecast.count, *case.truth.shape), SCORED), True)
+    published = publisher.publish(forecast, output, sample, observed)
     print(f"Wrote {', '.join(map(str, published.files))}")
     if published.series and publisher.asked.totals:
         _print_chances(published.series, tuple(publisher.asked.totals))
-    if observed is not None:
-        methods = {"forecast": np.array(scored)}
-        methods |= {name: x[..., *part[1:]] for name, x in report.baselines(case).items()}
-        _print_scores(case, forecast, methods, part, report.data.thresholds)
+    if sample:
+        _print_scores(case, forecast, sample, report.baselines(case), report.data.thresholds)
 
 
 def _print_chances(series: PlaceSeries, totals: tuple[float, ...]) -> None:
@@ -67,16 +64,18 @@ def _print_chances(series: PlaceSeries, totals: tuple[float, ...]) -> None:
 def _print_scores(
     case: Case,
     forecast: Forecast,
-    methods: dict[str, np.ndarray],
-    part: tuple[np.ndarray, slice, slice],
+    sample: Sample,
+    baselines: dict[str, np.ndarray],
     thresholds: tuple[float, ...],
 ) -> None:
-    if best := forecast.maps.get(BEST):
-        methods = {"best estimate": best.values[part][None]} | methods
+    part, methods = sample.part, {"forecast": sample.members}
+    if sample.has_own_best and (best := sample.best) is not None:
+        methods = {"best estimate": best[None]} | methods
+    methods |= {name: values[..., *part] for name, values in baselines.items()}
     spectra = forecast.grid.shape != case.given.grid.shape  # what a finer grid is judged by
     scores = {name: Scores(thresholds, spectra=spectra) for name in methods}
     for name, members in methods.items():
-        scores[name].add(members, case.truth[:, *part[1:]], case.grid.spacing)
+        scores[name].add(members, case.truth[:, *part], case.grid.spacing)
     print(score_table(scores))
     if part[1].step > 1:
         print(f"These scores are of one row and one column in {part[1].step}.")

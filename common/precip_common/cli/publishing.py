@@ -1,11 +1,11 @@
 """A forecast's file and all that goes beside it, from one pass over the members."""
 
+import contextlib
 import functools
 import logging
 import math
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ from tqdm.auto import tqdm
 from precip_common.cli import outputs
 from precip_common.cli.arguments import Request
 from precip_common.errors import InputError
-from precip_common.fields import Forecast, Grid, Map
+from precip_common.fields import Band, Field, Forecast, Grid, Map
 from precip_common.fields.times import snap
-from precip_common.io import write_members, write_netcdf
 from precip_common.io.lazy import Keys, on_demand, select
+from precip_common.io.netcdf import writing
 from precip_common.io.raster import write_geotiff
 from precip_common.plots import maps
 from precip_common.plots.geography import Geography, has_base_map
@@ -28,6 +28,7 @@ from precip_common.plots.scene import Scene, coverage
 from precip_common.plots.viewer import write_viewer
 from precip_common.predictor import Predictor
 from precip_common.products import ground
+from precip_common.products.passing import BEST
 from precip_common.products.places import PlaceSeries, read_places, write_table
 from precip_common.products.shapes import read_shapes
 from precip_common.products.summary import Leads, Summary, Warnings
@@ -38,6 +39,7 @@ FASTEST = 40.0  # m/s: rain is not expected to reach a region from further than 
 CONTEXT = 32  # cells that a model sees beyond that
 SUMMARY, PLACES, WARNINGS = ".summary.nc", ".places.csv", ".warnings.csv"
 ENDINGS = (SUMMARY, ".png", ".gif", ".html", PLACES, WARNINGS, ".motion.png")
+_BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 log = logging.getLogger(__name__)
 
 
@@ -46,9 +48,41 @@ class Published:
     """The files, the forecast's own first, and what they were made from."""
 
     files: list[Path]
-    summary: Summary | None
     series: PlaceSeries | None
     notes: list[str]  # what lowers trust in them
+
+
+class Sample:
+    """Some leads of a forecast at evenly spaced rows and columns, kept as its parts pass."""
+
+    def __init__(self, leads: Iterable[int], part: ground.Window, with_members: bool) -> None:
+        self.leads, self.part, self.with_members = list(leads), part, with_members
+        self._members, self._best = list[list[np.ndarray]](), list[np.ndarray]()
+
+    def begin(self, rows: slice, band: Forecast) -> None:
+        """The members that follow are those of this part."""
+        self._own, self.has_own_best = ground.in_band(self.part, rows), BEST in band.maps
+        self._members.append([])
+
+    def add(self, member: np.ndarray) -> None:
+        """Takes the next member (time, y, x)."""
+        if self.with_members:
+            self._members[-1].append(member[self.leads, *self._own])
+
+    def finish(self, summary: Summary | None) -> None:
+        """Ends a part."""
+        if summary:
+            self._best.append(np.array([summary.best(lead)[self._own] for lead in self.leads]))
+
+    @property
+    def members(self) -> np.ndarray:
+        """(member, lead, y, x)."""
+        return np.concatenate(self._members, -2)
+
+    @property
+    def best(self) -> np.ndarray | None:
+        """(lead, y, x): the summary's best estimate, if there was a summary."""
+        return np.concatenate(self._best, -2) if self._best else None
 
 
 class Publisher:
@@ -79,19 +113,22 @@ class Publisher:
             keys[grid.layout.names[role]] = flipped if role in grid.layout.flipped else part
         return rain.isel(keys)
 
-    def in_region(self, forecast: Forecast) -> Forecast:
-        """`forecast`, cut to any `--region`."""
+    def forecast(self, given: Field) -> Forecast:
+        """The model's, cut to any `--region`. A radius would reach across bands, so it has none."""
+        make = self.model.forecast if self.asked.within else self.model.banded
+        forecast = make(given, **self.report.options)
         return ground.cut(forecast, self.request.region) if self.request.region else forecast
 
     def publish(
         self,
         forecast: Forecast,
         output: Path,
-        each: Callable[[np.ndarray], None],
+        sample: Sample | None = None,
         observed: np.ndarray | None = None,
         skill: Sequence[Mapping[str, Any]] = (),
+        go_on: Callable[[], None] = lambda: None,
     ) -> Published:
-        """Writes every file or none. `each` sees the members as they pass.
+        """Writes every file or none. `go_on` is called for each member, and may raise.
 
         `observed` (time, y, x) and `skill` are for the viewer to show.
         """
@@ -104,54 +141,77 @@ class Publisher:
         forecast = replace(forecast, attrs=forecast.attrs | notes)
         wanted = is_rain and (leads or self.request.warnings)
         asked = self.asked if self._is_filed(forecast) else Warnings(())  # totals for pictures
-        summary = Summary(forecast, asked) if wanted else None
+        asked.check(forecast)
         scene = self._scene(forecast, observed)
-        writers = self._writers(scene, summary, series, skill)
-        files = [output, *map(output.with_suffix, writers)]
+        writers = self._writers(scene, series, skill)
+        endings = [SUMMARY] * bool(wanted and self._is_filed(forecast)) + [*writers]
+        files = [output, *map(output.with_suffix, endings)]
         self.guard.check(*files)
         stale = {*map(output.with_suffix, ENDINGS)} - {*files}
         if not output.exists():  # then a picture of that name is not ours
             stale.discard(output.with_suffix(".gif"))
+        products = [product for product in (scene, series, sample) if product]
 
-        def passing() -> Iterator[np.ndarray]:
-            bar = tqdm(forecast.members, total=forecast.count, unit="member", delay=5, disable=None)
-            for member in bar:
-                each(member)
-                for product in scene, summary, series:
-                    if product:
-                        product.add(member)
+        def passing(band: Forecast, summary: Summary | None) -> Iterator[np.ndarray]:
+            for member in band.members:
+                go_on()
+                for product in [*products, summary] if summary else products:
+                    product.add(member)
+                bar.update(member.shape[-2] / len(forecast.grid.y))
                 yield member
 
-        with outputs.together(files) as (partial, *beside):
-            drawn = replace(forecast, members=passing())
+        def bands(write_summary: Callable[..., None] | None) -> Iterator[Band]:
+            for rows, band in forecast.parts():
+                for product in products:
+                    product.begin(rows, band)
+                summary = Summary(band, asked) if wanted else None
+                yield Band(rows, passing(band, summary), band.maps)
+                scene.finish(summary)
+                if sample:
+                    sample.finish(summary)
+                if summary and write_summary:  # beside the next band, or the pictures
+                    _wait(jobs)
+                    dataset = _on_demand(summary, scene.about)
+                    jobs.append(pool.submit(write_summary, dataset, **_offset(forecast.grid, rows)))
+                del band, summary
+
+        with outputs.together(files) as (partial, *beside), contextlib.ExitStack() as stack:
+            paths, jobs = dict(zip(endings, beside, strict=True)), list[Future[None]]()
+            axes, write_summary = _rows(forecast.grid), None
+            if SUMMARY in paths:
+                write_summary = stack.enter_context(writing(paths[SUMMARY], axes=axes))
+            pool = stack.enter_context(ThreadPoolExecutor(2))
+            bar = stack.enter_context(
+                tqdm(total=forecast.count, bar_format=_BAR, delay=5, disable=None)
+            )
+            drawn = replace(forecast, bands=bands(write_summary))
             if output.suffix.lower() in outputs.GEOTIFF:
                 write_geotiff(drawn, partial, self.data.units, self.model.weights.identity)
             else:
-                write_members(self._labelled(drawn), partial)
-            if summary:
-                scene.finish(summary)
-            with ThreadPoolExecutor(2) as pool:  # the summary beside the pictures
-                list(pool.map(operator.call, writers.values(), beside))
+                self._write_netcdf(drawn, partial)
+            jobs += [pool.submit(write, paths[ending]) for ending, write in writers.items()]
+            _wait(jobs)
         for path in stale:
             if not self.guard.role(path):
                 path.unlink(missing_ok=True)
-        return Published(files, summary, series, scene.notes)
+        return Published(files, series, scene.notes)
 
     def _is_filed(self, forecast: Forecast) -> bool:
         """Whether a summary gets a file: that of an ensemble does, and one that was asked for."""
         return bool(self.request.warnings) or forecast.numbers is not None
 
-    def _labelled(self, forecast: Forecast) -> Iterator[xr.Dataset]:
-        """`Predictor.labelled` without its copy of each member, which a writer does not keep."""
-        if forecast.numbers is None:
-            yield from self.model.labelled(forecast)
-            return
-        shared = forecast.maps
-        for member, number in zip(forecast.members, forecast.numbers, strict=True):
-            axes = {"member": np.array([number]), "time": forecast.times}
-            rain = {self.data.quantity: Map(member[None], axes, {"units": self.data.units})}
-            yield forecast.dataset(rain | shared, self.model.weights.identity)
-            shared = {}
+    def _write_netcdf(self, forecast: Forecast, path: Path) -> None:
+        """Unlike `Predictor.labelled` it copies no member, since the writer keeps none."""
+        numbers, identity = forecast.numbers, self.model.weights.identity
+        with writing(path, growing=True, axes=_rows(forecast.grid)) as write:
+            for rows, band in forecast.parts():
+                for index, values in enumerate(band.members):
+                    axes = {"time": forecast.times}
+                    if numbers is not None:
+                        values, axes = values[None], {"member": numbers[[index]]} | axes
+                    rain = {self.data.quantity: Map(values, axes, {"units": self.data.units})}
+                    dataset = band.dataset(rain | ({} if index else band.maps), identity)
+                    write(dataset, member=index, **_offset(forecast.grid, rows))
 
     def _scene(self, forecast: Forecast, observed: np.ndarray | None) -> Scene:
         leads = bool(self.report.steps)
@@ -179,18 +239,15 @@ class Publisher:
     def _writers(
         self,
         scene: Scene,
-        summary: Summary | None,
         series: PlaceSeries | None,
         skill: Sequence[Mapping[str, Any]],
     ) -> dict[str, Callable[[Path], None]]:
         """By the ending of their file's name."""
         writers: dict[str, Callable[[Path], None]] = {}
-        if summary and self._is_filed(scene.forecast):
-            writers[SUMMARY] = lambda path: write_netcdf(_on_demand(summary, scene.about), path)
         writers[".png"] = functools.partial(maps.draw_sheet, scene)
         if scene.leads:
             writers[".gif"] = functools.partial(maps.draw_animation, scene)
-        writers[".html"] = lambda path: write_viewer(scene, path, summary, series, skill)
+        writers[".html"] = lambda path: write_viewer(scene, path, series, skill)
         if series:
             writers[PLACES] = lambda path: write_table(series.table(), path)
         if series and self.asked.totals:
@@ -198,6 +255,22 @@ class Publisher:
         for ending, figure in self.report.pictures(scene.forecast).items():
             writers[ending] = functools.partial(figures.save, figure)
         return writers
+
+
+def _wait(jobs: list[Future[None]]) -> None:
+    while jobs:
+        jobs.pop(0).result()
+
+
+def _rows(grid: Grid) -> dict[str, np.ndarray]:
+    """The y coordinate as a file has it, by its name."""
+    return {grid.layout.names.get("y", "y"): grid.y[:: -1 if "y" in grid.layout.flipped else 1]}
+
+
+def _offset(grid: Grid, rows: slice) -> dict[str, int]:
+    """Where north-up `rows` start along that coordinate."""
+    first = len(grid.y) - rows.stop if "y" in grid.layout.flipped else rows.start
+    return dict.fromkeys(_rows(grid), first)
 
 
 def _on_demand(summary: Summary, attrs: Mapping[str, Any]) -> xr.Dataset:

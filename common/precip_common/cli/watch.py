@@ -99,24 +99,24 @@ class Watcher:
     def _cycle(self, frame: Frame, began: float, skipped: int) -> None:
         publisher, model = self.publisher, self.model
         given = model.read(publisher.near_region(self.feed.up_to(frame)))
-        forecast = publisher.in_region(model.forecast(given, **publisher.report.options))
+        forecast = publisher.forecast(given)
         self.hindsight.observe(forecast.given)
         name = f"nowcast-{pd.Timestamp(forecast.reference_time):%Y%m%dT%H%M}Z"
         output, skill = self.output / f"{name}.nc", self.hindsight.table()
-        published = publisher.publish(forecast, output, self._go_on, skill=skill)
+        sample = self.hindsight.sample(forecast)
+        published = publisher.publish(forecast, output, sample, skill=skill, go_on=self._go_on)
         self.last = frame
         self._since = given.times[-1] - np.timedelta64(
             int(self.feed.history * (given.step or 0)), "s"
         )
-        if published.summary:
-            self.hindsight.expect(published.summary)
+        self.hindsight.expect(forecast, sample)
         self._prune(name)
         self._link_latest(published.files, name)
         notes = [f"{skipped} skipped"] * bool(skipped) + published.notes
         took = f"{time.monotonic() - began:.1f} s"
         log.info("%sZ: %s in %s", iso(forecast.reference_time), output, "; ".join([took, *notes]))
 
-    def _go_on(self, _: np.ndarray) -> None:
+    def _go_on(self) -> None:
         if self.signals:
             raise Stopped
 

@@ -2,15 +2,15 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from precip_common.fields.axes import REFERENCE_TIME
-from precip_common.fields.field import Field
+from precip_common.fields.field import ALL, Field
 from precip_common.fields.grid import Grid
 from precip_common.fields.units import RATE
 
@@ -36,6 +36,14 @@ class Map(NamedTuple):
     attrs: Mapping[str, Any] = {}
 
 
+class Band(NamedTuple):
+    """Some rows of a forecast, with their part of its members and maps."""
+
+    rows: slice
+    members: Iterable[np.ndarray]
+    maps: dict[str, Map]
+
+
 @dataclass(frozen=True)
 class Forecast:
     """North-up arrays. Members may be computed as they are asked for, and can be passed once."""
@@ -47,6 +55,7 @@ class Forecast:
     numbers: np.ndarray | None = None  # of the members; None for a lone forecast with no such axis
     maps: dict[str, Map] = field(default_factory=dict)  # further variables, which members share
     attrs: dict[str, Any] = field(default_factory=dict)
+    bands: Iterable[Band] | None = None  # from north to south, in place of `members` and `maps`
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -63,6 +72,14 @@ class Forecast:
         """The input's own if that is a forecast, or else its latest time."""
         own = self.given.reference_time
         return self.given.times[-1] if own is None else own
+
+    def parts(self) -> Iterator[tuple[slice, "Forecast"]]:
+        """Each band's rows, and the band as a forecast. Without `bands` there is one part."""
+        height = len(self.grid.y)
+        whole = [Band(slice(0, height), self.members, self.maps)]
+        for rows, members, maps in whole if self.bands is None else self.bands:
+            grid = self.grid if rows == whole[0].rows else self.grid.cropped(rows, ALL)
+            yield rows, replace(self, grid=grid, members=members, maps=maps, bands=None)
 
     def stacked(self) -> np.ndarray:
         """All members as (member, time, y, x)."""

@@ -4,11 +4,12 @@ xarray writes the coordinates. The maps go to HDF5 as finished chunks, which thr
 without loss, by ISA-L's fast encoder of the deflate format that every NetCDF library reads.
 """
 
+import contextlib
 import functools
 import io
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from precip_common.files import replacing
 
 _TIME = {"units": "seconds since 1970-01-01 00:00:00", "dtype": "float64", "_FillValue": None}
 _CHUNK = 1024  # cells along a side, at most: a window of a large map is read without the rest
+_BAND_CHUNK = 16, 8192  # in a file that is written in bands, which then seldom split a chunk
 _BATCH = 2**22  # values that are compressed at once, unless one frame has more
 _THREADS = 4  # more would outrun a disk
 
@@ -35,12 +37,18 @@ def write_netcdf(dataset: xr.Dataset | xr.DataArray, path: str | Path) -> None:
     """Writes compressed CF NetCDF-4, with y and x last, as GDAL expects them."""
     if isinstance(dataset, xr.DataArray):
         dataset = dataset.to_dataset(name=dataset.name or "precip_rate")
-    _write([dataset], path, growing=False)
+    with writing(path) as write:
+        write(dataset)
 
 
 def write_members(members: Iterable[xr.Dataset], path: str | Path) -> None:
     """`write_netcdf` for a forecast that arrives in parts, which are joined along `member`."""
-    _write(members, path, growing=True)
+    with writing(path, growing=True) as write:
+        start = 0
+        for part in members:
+            write(part, member=start)
+            start += part.sizes.get("member", 1)
+            del part  # one in memory at a time
 
 
 class _Sink(io.FileIO):
@@ -70,22 +78,33 @@ class _Sink(io.FileIO):
             raise self.failure
 
 
-def _write(datasets: Iterable[xr.Dataset], path: str | Path, growing: bool) -> None:
-    parts = map(_prepared, datasets)
+@contextlib.contextmanager
+def writing(
+    path: str | Path, growing: bool = False, axes: Mapping[str, np.ndarray] | None = None
+) -> Iterator[Callable[..., None]]:
+    """Gives `write(part, **first indices by dimension)`, for the parts of one file.
+
+    The first part has every variable. With `growing`, later ones add members. `axes` has the whole
+    y coordinate under its name, where parts may be bands of rows.
+    """
     try:
         with replacing(path) as partial, _Sink(partial, "w+") as sink:
-            if (part := next(parts, None)) is None:
+            with contextlib.ExitStack() as stack:
+                pool, files = stack.enter_context(ThreadPoolExecutor(_THREADS)), list[h5py.File]()
+
+                def write(part: xr.Dataset, **offsets: int) -> None:
+                    part = _prepared(part)
+                    if not files:
+                        unlimited = ["member"] if growing and "member" in part.dims else []
+                        sink.write(_outline(part, unlimited, axes or {}))
+                        sink.check()
+                        files.append(stack.enter_context(h5py.File(sink, "r+")))
+                    _append(files[0], part, offsets, pool, sink)
+
+                yield write
+            sink.check()
+            if not files:
                 raise InputError("There are no members to write; ask for at least one.")
-            sink.write(_outline(part, ["member"] if growing and "member" in part.dims else []))
-            sink.check()
-            with h5py.File(sink, "r+") as file, ThreadPoolExecutor(_THREADS) as pool:
-                start = 0
-                while part is not None:
-                    _append(file, part, start, pool, sink)
-                    start += part.sizes.get("member", 1)
-                    del part  # one in memory at a time
-                    part = next(parts, None)
-            sink.check()
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. "
@@ -143,7 +162,7 @@ def _is_map(variable: xr.Variable) -> bool:
     return numeric and variable.ndim >= 2 and "member" not in variable.dims[-2:]
 
 
-def _outline(dataset: xr.Dataset, unlimited: list[str]) -> bytes:
+def _outline(dataset: xr.Dataset, unlimited: list[str], axes: Mapping[str, np.ndarray]) -> bytes:
     """The file with all but the values of its maps."""
     variables, attrs = xr.conventions.encode_dataset_coordinates(dataset)
     # CDO warns of a grid mapping among a variable's coordinates. xarray finds it in the file's.
@@ -155,6 +174,8 @@ def _outline(dataset: xr.Dataset, unlimited: list[str]) -> bytes:
     if shared := sorted({*attrs.get("coordinates", "").split(), *mappings}):
         attrs["coordinates"] = " ".join(shared)
     maps = {name: variables.pop(name) for name in list(variables) if _is_map(variables[name])}
+    banded = {dim for dim, values in axes.items() if len(values) > dataset.sizes[dim]}
+    variables |= {dim: xr.Variable(dim, axes[dim], variables[dim].attrs) for dim in banded}
     encoding: dict[Hashable, dict[str, Any]] = {
         name: dict(_TIME) if variable.dtype.kind == "M" else {"_FillValue": None}
         for name, variable in variables.items()
@@ -168,6 +189,8 @@ def _outline(dataset: xr.Dataset, unlimited: list[str]) -> bytes:
             file.dimensions[dim] = None if dim in unlimited else dataset.sizes[dim]
         for name, variable in maps.items():
             sides = [math.ceil(n / math.ceil(n / _CHUNK)) for n in variable.shape[-2:]]
+            if (y := variable.dims[-2]) in banded:
+                sides = np.minimum(_BAND_CHUNK, (len(axes[y]), variable.shape[-1])).tolist()
             nan = np.nan if variable.dtype.kind == "f" else None
             file.create_variable(
                 name,
@@ -182,10 +205,13 @@ def _outline(dataset: xr.Dataset, unlimited: list[str]) -> bytes:
     return content.getvalue()
 
 
-def _append(file: h5py.File, part: xr.Dataset, start: int, pool: Executor, sink: _Sink) -> None:
-    """Writes the maps of `part`, whose first member is the file's number `start`."""
+def _append(
+    file: h5py.File, part: xr.Dataset, offsets: Mapping[Any, int], pool: Executor, sink: _Sink
+) -> None:
+    """Writes the maps of `part` from the file's indices `offsets` on."""
+    start = offsets.get("member", 0)
     for name, variable in part.variables.items():
-        stored, offset = file[name], [start * (dim == "member") for dim in variable.dims]
+        stored, offset = file[name], [offsets.get(dim, 0) for dim in variable.dims]
         if "member" in variable.dims:
             end = start + part.sizes["member"]
             for each in stored, file["member"]:
@@ -195,17 +221,15 @@ def _append(file: h5py.File, part: xr.Dataset, start: int, pool: Executor, sink:
         elif start:
             continue
         if _is_map(variable):
-            for corner, chunk in _chunks(variable, stored.chunks[-2:], pool):
-                stored.id.write_direct_chunk(tuple(np.add(corner, offset)), chunk)
+            for origin, batch in _batches(variable):
+                _store(stored, np.add(origin, offset), batch, pool)
                 sink.check()
         elif start:
-            stored[tuple(slice(first, None) for first in offset)] = variable.values
+            stored[_box(offset, variable.shape)] = variable.values
 
 
-def _chunks(
-    variable: xr.Variable, sides: tuple[int, int], pool: Executor
-) -> Iterator[tuple[tuple[int, ...], bytes]]:
-    """Each chunk's corner and bytes. Values that are still in files are read a batch at a time."""
+def _batches(variable: xr.Variable) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Whole maps with their first index, so that values still in files are read in parts."""
     axis = int(variable.dims[0] == "member" and variable.ndim > 3)  # that of time, as a rule
     length, frame = variable.shape[axis], math.prod(variable.shape[axis + 1 :])
     count = max(_BATCH // frame, 1) if variable.ndim > 2 else length
@@ -213,11 +237,28 @@ def _chunks(
         *map(range, variable.shape[:axis]), range(0, length, count)
     ):
         batch = variable[(*(slice(n, n + 1) for n in outer), slice(first, first + count))].values
-        steps = (1,) * (batch.ndim - 2) + sides
-        corners = list(itertools.product(*map(range, [0] * batch.ndim, batch.shape, steps)))
-        origin = (*outer, first) + (0,) * (batch.ndim - axis - 1)
-        packed = pool.map(functools.partial(_pack, batch, sides), corners)
-        yield from zip(map(tuple, np.add(corners, origin)), packed, strict=True)
+        yield (*outer, first) + (0,) * (batch.ndim - axis - 1), batch
+
+
+def _store(stored: h5py.Dataset, origin: np.ndarray, batch: np.ndarray, pool: Executor) -> None:
+    """Whole chunks go in finished. HDF5 itself merges the rows of those that two bands share."""
+    sides, top, (height, width) = stored.chunks[-2:], origin[-2], batch.shape[-2:]
+    first = min(-top % sides[0], height)
+    rest = (top + height) % sides[0] if top + height < stored.shape[-2] else 0
+    last = max(height - rest, first)
+    steps = *map(range, batch.shape[:-2]), range(first, last, sides[0]), range(0, width, sides[1])
+    corners = list(itertools.product(*steps))
+    packed = pool.map(functools.partial(_pack, batch, sides), corners)
+    for corner, chunk in zip(corners, packed, strict=True):
+        stored.id.write_direct_chunk(tuple(origin + corner), chunk)
+    for low, high in (0, first), (last, height):
+        if (rows := batch[..., low:high, :]).size:
+            stored[_box([*origin[:-2], top + low, 0], rows.shape)] = rows
+            stored.flush()
+
+
+def _box(origin: Iterable[int], shape: Iterable[int]) -> tuple[slice, ...]:
+    return tuple(slice(first, first + size) for first, size in zip(origin, shape, strict=True))
 
 
 def _pack(values: np.ndarray, sides: tuple[int, int], corner: tuple[int, ...]) -> bytes:

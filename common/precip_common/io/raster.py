@@ -16,6 +16,7 @@ from precip_common.files import replacing, require_space
 from precip_common.io.readers.base import require
 
 _LAYOUT = {"tiled": True, "interleave": "band", "compress": "deflate", "zlevel": 1}
+_LAYOUT |= {"blockysize": 16, "blockxsize": 512}  # low, so that a band of rows finishes its blocks
 _UNFINISHED = "GDAL could not finish the file"
 _CACHE = 64 * 2**20  # bytes; GDAL would hold on to a twentieth of the machine's memory
 
@@ -62,15 +63,16 @@ def write_geotiff(
         ) as raster:
             raster.update_tags(**about, **attrs, **forecast.attrs | forecast.given.attrs)
             raster.units = [units] * raster.count
-            bands = iter(raster.indexes)
-            for index, member in enumerate(forecast.members):
-                require_space(path.parent, member.nbytes + _CACHE, f"The next member of {path}")
-                tags = {} if forecast.numbers is None else {"member": forecast.numbers[index]}
-                for time, frame, band in zip(forecast.times, member, bands, strict=False):
-                    raster.write(frame, band)
-                    raster.update_tags(band, time=f"{iso(time)}Z", **tags)
-                    name = f"{iso(time)}Z" + "".join(f" {k} {v}" for k, v in tags.items())
-                    raster.set_band_description(band, name)
+            for rows, part in forecast.parts():
+                bands, window = iter(raster.indexes), ((rows.start, rows.stop), (0, len(x)))
+                for index, member in enumerate(part.members):
+                    require_space(path.parent, member.nbytes + _CACHE, f"The next member of {path}")
+                    tags = {} if forecast.numbers is None else {"member": forecast.numbers[index]}
+                    for time, frame, band in zip(forecast.times, member, bands, strict=False):
+                        raster.write(frame, band, window)
+                        raster.update_tags(band, time=f"{iso(time)}Z", **tags)
+                        name = f"{iso(time)}Z" + "".join(f" {k} {v}" for k, v in tags.items())
+                        raster.set_band_description(band, name)
         # GDAL only logs a write that fails on closing. The directory goes last, so this finds it.
         with rasterio.open(partial) as raster:
             if not all(raster.descriptions):

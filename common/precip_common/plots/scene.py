@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from precip_common.fields import Field, Forecast, Grid
 from precip_common.fields.times import seconds
 from precip_common.plots.colours import Scale, scale_of
 from precip_common.plots.geography import Geography
-from precip_common.products.ground import Window
+from precip_common.products.ground import Window, in_band
 from precip_common.products.passing import BEST, INFLOW
 from precip_common.products.summary import Summary
 
@@ -34,7 +34,7 @@ class Layer:
 
 @dataclass
 class Scene:
-    """Give it each member with `add`, and then any summary with `finish`.
+    """For each of a forecast's parts: `begin`, `add` each member, and `finish`.
 
     `layers` has "radar" (what was given) and "main", and may have "members", "observed", "inflow",
     "rate_chance", and by period "total", "chance" and "nearby".
@@ -49,57 +49,79 @@ class Scene:
     leads: bool = True  # whether the forecast's times follow the given ones
     layers: dict[str, Layer] = field(default_factory=dict)
     periods: np.ndarray | None = None  # (period, 2): each hour and, unless equal, the whole
+    weights: Sequence[Sequence[float]] = ()  # (period, time): the hours for which a rate counts
+    totals: Sequence[float] = ()  # mm, the variants of "chance"
     headline: int = 0  # the variant of "chance" that a picture shows
 
     def __post_init__(self) -> None:
-        given, self._members = self.forecast.given, list[np.ndarray]()
+        given = self.forecast.given
         frames = given.column.reshape(-1, *given.column.shape[-3:])[0]
         self.show("radar", "Radar" if self.leads else "Given", frames)
-        if inflow := self.forecast.maps.get(INFLOW):
-            self.show(INFLOW, "", inflow.values, "probability")
 
-    def show(self, key: str, title: str, frames: np.ndarray, units: str = "") -> None:
+    def show(self, key: str, title: str, frames: np.ndarray) -> None:
         """Makes a layer of (time, y, x)."""
-        scale, part = scale_of(units or self.units), self._part(frames.shape, key)
-        codes = np.array([[scale.code(frame[part]) for frame in frames]])
-        self.layers[key] = Layer(title, scale, codes)
+        part = _sampling(len(frames), self.window or _whole(frames.shape), key)
+        self.layers[key] = _layer(title, self.units, frames, part)
+
+    def begin(self, rows: slice, band: Forecast) -> None:
+        """The members that follow are those of this part."""
+        self._rows, self._members, self._band = rows, list[np.ndarray](), dict[str, Layer]()
+        if inflow := band.maps.get(INFLOW):
+            self._band[INFLOW] = _layer("", "probability", inflow.values, self._part("other"))
 
     def add(self, member: np.ndarray) -> None:
         """Takes the next member (time, y, x)."""
         numbers, scale = self.forecast.numbers, scale_of(self.units)
-        if "main" not in self.layers:
-            self.show("main", "Forecast" if numbers is None else f"Member {numbers[0]}", member)
+        if "main" not in self._band:
+            title = "Forecast" if numbers is None else f"Member {numbers[0]}"
+            self._band["main"] = _layer(title, self.units, member, self._part("main"))
         shown = min(self.forecast.count, MEMBERS)
         if numbers is not None and len(self._members) < shown:
-            part = self._part((shown, *member.shape), "members")
-            self._members.append(scale.code(member[:, *part]))
+            self._members.append(scale.code(member[:, *self._part("members", shown)]))
             if len(self._members) == shown:
                 names = [f"Member {number}" for number in numbers[:shown]]
-                self.layers["members"] = Layer("Members", scale, np.array(self._members), names)
+                self._band["members"] = Layer("Members", scale, np.array(self._members), names)
 
-    def finish(self, summary: Summary) -> None:
-        """Adds the best estimate, the totals and the chances."""
-        forecast, rates, chance = self.forecast, summary.rates, scale_of("probability")
+    def finish(self, summary: Summary | None) -> None:
+        """Ends a part, with its best estimate, totals and chances if it has a summary."""
+        if summary:
+            self._summarise(summary)
+        for key, layer in self._band.items():
+            above = [self.layers[key].codes] if self._rows.start else []
+            self.layers[key] = replace(layer, codes=np.concatenate([*above, layer.codes], -2))
+        if self._rows.stop < len(self.forecast.grid.y) or self.periods is None:
+            return
+        for key in self.layers.keys() & {"total", "chance", "nearby"}:
+            layer = self.layers[key]  # one more makes the code of NaN the least
+            codes = _block_maximum(layer.codes + 1, self._blocks[0], -2) - 1
+            self.layers[key] = replace(layer, codes=codes)
+        if summary and not summary.asked.totals and "chance" in self.layers:
+            first = self.layers["chance"].codes[:, 0]
+            likely = ((first >= 50) & (first <= 100)).mean((1, 2)) > 1e-3  # of the map
+            self.headline = max(np.flatnonzero(likely).tolist(), default=0)
+
+    def _summarise(self, summary: Summary) -> None:
+        forecast, rates, chance = summary.forecast, summary.rates, scale_of("probability")
         leads, is_ensemble = range(len(forecast.times)), forecast.count > 1
         if self.leads and (is_ensemble or BEST in forecast.maps):
-            part, scale = self._part(forecast.shape, "main"), scale_of(self.units)
-            codes = np.array([[scale.code(summary.best(lead)[part]) for lead in leads]])
             title = "Best estimate" if BEST in forecast.maps else "Matched mean"
-            self.layers["main"] = Layer(title, scale, codes)
+            best = map(summary.best, leads)
+            self._band["main"] = _layer(title, self.units, best, self._part("main"))
         if is_ensemble and rates.thresholds:
-            part = self._part((len(rates.thresholds), *forecast.shape), "other")
+            part = self._part("other", len(rates.thresholds))
             codes = np.stack([chance.code(rates.exceedance((lead, *part))) for lead in leads], 1)
             names = [f"{rate:g} mm/h" for rate in rates.thresholds]
-            self.layers["rate_chance"] = Layer("Chance of rate", chance, codes, names)
+            self._band["rate_chance"] = Layer("Chance of rate", chance, codes, names)
         if summary.periods is None:
             return
         bounds = summary.periods.bounds
         self.periods = bounds[:1] if (bounds[0] == bounds[-1]).all() else bounds
         periods, totals = range(len(self.periods)), summary.totals
-        codes = self._peaks("mm", ([totals.mean(period)] for period in periods), len(periods))
-        self.layers["total"] = Layer(
-            "Mean total" if is_ensemble else "Total", scale_of("mm"), codes
-        )
+        self.weights = summary.periods.weights[periods].tolist()
+        self.totals = totals.thresholds
+        self._blocks = _sampling(len(periods), _whole(self.grid.shape), "other")
+        codes = self._peaks("mm", (totals.mean(period)[None] for period in periods))
+        self._band["total"] = Layer("Mean total" if is_ensemble else "Total", scale_of("mm"), codes)
         if not is_ensemble:
             return
         tallies = {"chance": (totals, "Chance of total")}
@@ -107,21 +129,19 @@ class Scene:
             tallies["nearby"] = summary.nearby, f"Chance within {within:g} km"
         names = [f"{total:g} mm" for total in totals.thresholds]
         for key, (tally, title) in tallies.items():
-            codes = self._peaks("probability", map(tally.exceedance, periods), len(periods))
-            self.layers[key] = Layer(title, chance, codes, names)
-        if not summary.asked.totals:  # the most that is likely over a thousandth of the map
-            first = self.layers["chance"].codes[:, 0]
-            likely = ((first >= 50) & (first <= 100)).mean((1, 2)) > 1e-3
-            self.headline = max(np.flatnonzero(likely).tolist(), default=0)
+            codes = self._peaks("probability", map(tally.exceedance, periods))
+            self._band[key] = Layer(title, chance, codes, names)
 
-    def _peaks(self, units: str, periods: Iterable[Iterable[np.ndarray]], count: int) -> np.ndarray:
-        """Codes of each block's highest value, so that thinning hides no warning."""
-        window, part = self.window or ..., _sampling(count, _whole(self.grid.shape), "other")
-        blocks = [[_block_maximum(frame[window], part) for frame in frames] for frames in periods]
-        return scale_of(units).code(np.array(blocks).swapaxes(0, 1))
+    def _peaks(self, units: str, periods: Iterable[np.ndarray]) -> np.ndarray:
+        """Codes of each block's highest value along rows, so that thinning hides no warning."""
+        shown = in_band(self.window or _whole(self.forecast.shape), self._rows)
+        blocks = [_block_maximum(maps[:, *shown], self._blocks[1], -1) for maps in periods]
+        return scale_of(units).code(np.stack(blocks, 1))
 
-    def _part(self, shape: Sequence[int], key: str) -> Window:
-        return _sampling(math.prod(shape[:-2]), self.window or _whole(shape), key)
+    def _part(self, key: str, variants: int = 1) -> Window:
+        """The band's rows and columns that a layer by lead shows."""
+        frames, *shape = self.forecast.shape
+        return in_band(_sampling(variants * frames, self.window or _whole(shape), key), self._rows)
 
     @property
     def grid(self) -> Grid:
@@ -188,6 +208,11 @@ def coverage(given: Field) -> Window:
     return spans[0], spans[1]
 
 
+def _layer(title: str, units: str, frames: Iterable[np.ndarray], part: Window) -> Layer:
+    scale = scale_of(units)
+    return Layer(title, scale, np.array([[scale.code(frame[part]) for frame in frames]]))
+
+
 def _sampling(frames: int, window: Window, key: str) -> Window:
     """Evenly spread rows and columns of a window, few enough for a layer of so many frames."""
     sides, budget = [span.stop - span.start for span in window], _VALUES.get(key, _VALUES["other"])
@@ -200,15 +225,14 @@ def _whole(shape: Sequence[int]) -> Window:
     return slice(0, shape[-2]), slice(0, shape[-1])
 
 
-def _block_maximum(frame: np.ndarray, part: Window) -> np.ndarray:
-    for axis, each in enumerate(part):
-        side = frame.shape[axis]
-        starts = each.step * np.arange(len(range(side)[each]))
-        taken = frame.take(starts, axis)
-        for offset in range(1, each.step):
-            np.fmax(taken, frame.take(starts + offset, axis, mode="clip"), out=taken)
-        for rest in range(starts[-1] + each.step, side):  # too few for a block of their own
-            last = (slice(None),) * axis + (-1,)
-            taken[last] = np.fmax(taken[last], frame.take(rest, axis))
-        frame = taken
-    return frame
+def _block_maximum(values: np.ndarray, part: slice, axis: int) -> np.ndarray:
+    """Along an axis, the most in a block around each index of `part`."""
+    values, count = np.moveaxis(values, axis, -1), len(range(values.shape[axis])[part])
+    most = values[..., :: part.step][..., :count].copy("K")
+    for offset in range(1, part.step):
+        others = values[..., offset :: part.step][..., :count]
+        own = most[..., : others.shape[-1]]
+        np.fmax(own, others, out=own)
+    for rest in range(count * part.step, values.shape[-1]):  # too few for a block of their own
+        most[..., -1] = np.fmax(most[..., -1], values[..., rest])
+    return np.moveaxis(most, -1, axis)

@@ -17,7 +17,6 @@ from precip_common.plots.colours import Scale
 from precip_common.plots.scene import Scene
 from precip_common.products.ground import is_placed, to_degrees
 from precip_common.products.places import PlaceSeries
-from precip_common.products.summary import Summary
 
 # The page stays under 15 MB: these bytes take 4/3 as much as text, and the lines under 3 MB.
 PACKED = 7_000_000
@@ -29,7 +28,6 @@ _UNIT = 10_000  # a line's coordinates are whole numbers up to this
 def write_viewer(
     scene: Scene,
     path: Path,
-    summary: Summary | None = None,
     series: PlaceSeries | None = None,
     skill: Sequence[Mapping[str, Any]] = (),
 ) -> None:
@@ -63,10 +61,9 @@ def write_viewer(
         "places": _places(series) if series else [],
         "periods": [],
     }
-    if summary and summary.periods and scene.periods is not None:
+    if scene.periods is not None:
         data["periods"] = _milliseconds(scene.periods)
-        data["weights"] = summary.periods.weights[: len(scene.periods)].tolist()
-        data["totals"] = summary.totals.thresholds
+        data["weights"], data["totals"] = scene.weights, scene.totals
     page = _template().render(scene=scene, data=data, skill=skill)
     path.write_text(page, "utf-8", errors="replace")
 

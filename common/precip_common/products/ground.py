@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyproj
 
 from precip_common.errors import InputError
-from precip_common.fields import Forecast, Grid
+from precip_common.fields import Band, Forecast, Grid
 from precip_common.fields.field import ALL
 
 Window = tuple[slice, slice]  # north-up rows and columns
@@ -145,11 +145,33 @@ def cut(forecast: Forecast, region: Sequence[float]) -> Forecast:
         len(forecast.grid.y) // len(forecast.given.grid.y),
     )
     rows, columns = (slice(factor * span.start, factor * span.stop) for span in given)
-    part = rows, columns
+
+    def part(band: Forecast, own: slice) -> tuple[Iterator[np.ndarray], dict]:
+        maps = {n: m._replace(values=m.values[..., own, columns]) for n, m in band.maps.items()}
+        return (member[:, own, columns] for member in band.members), maps
+
+    def bands() -> Iterator[Band]:
+        for span, band in forecast.parts():
+            low, high = max(span.start, rows.start), min(span.stop, rows.stop)
+            if low < high:
+                own = slice(low - span.start, high - span.start)
+                yield Band(slice(low - rows.start, high - rows.start), *part(band, own))
+            if high == rows.stop:
+                return
+
+    members, maps = part(forecast, rows)
     return dataclasses.replace(
         forecast,
         given=forecast.given.part(ALL, *given),
-        grid=forecast.grid.cropped(*part),
-        members=(member[:, *part] for member in forecast.members),
-        maps={n: m._replace(values=m.values[..., *part]) for n, m in forecast.maps.items()},
+        grid=forecast.grid.cropped(rows, columns),
+        members=members,
+        maps=maps,
+        bands=None if forecast.bands is None else bands(),
     )
+
+
+def in_band(part: Window, rows: slice) -> Window:
+    """Of some evenly spaced rows and columns, those within a band of `rows`, as its own."""
+    start, stop, step = part[0].indices(rows.stop)
+    start = start - rows.start if start >= rows.start else (start - rows.start) % step
+    return slice(start, max(stop - rows.start, 0), step), part[1]

@@ -54,15 +54,11 @@ class Footprint:
             shares = areas * shares.sum() / areas.sum()
         self.rows, self.columns, self.shares = rows, columns, shares
 
-    def seen(self, frames: np.ndarray) -> np.ndarray:
-        """(..., y, x) -> (...): the share of the place that is on the grid and known."""
-        return ~np.isnan(frames[..., self.rows, self.columns]) @ self.shares
-
-    def mean(self, frames: np.ndarray) -> np.ndarray:
-        """(..., y, x) -> (...): the mean over that share."""
-        seen = self.seen(frames)
-        total = np.nan_to_num(frames[..., self.rows, self.columns]) @ self.shares
-        return total / np.where(seen >= LEAST_SEEN, seen, np.nan)
+    def sums(self, frames: np.ndarray, top: int = 0) -> np.ndarray:
+        """(..., y, x) from row `top` on -> (2, ...): the weighted rain, and the known share."""
+        own = slice(*np.searchsorted(self.rows, (top, top + frames.shape[-2])))
+        values = frames[..., self.rows[own] - top, self.columns[own]]
+        return np.stack([np.nan_to_num(values), ~np.isnan(values)]) @ self.shares[own]
 
 
 def _coverage(polygon: shapely.Geometry, height: int, width: int) -> tuple[np.ndarray, ...]:
@@ -82,10 +78,12 @@ def _coverage(polygon: shapely.Geometry, height: int, width: int) -> tuple[np.nd
 
 
 class PlaceSeries:
-    """Give it each member with `add`. `notes` name the places that the radar sees badly."""
+    """`begin` each of a forecast's parts, and `add` its members. `notes` name badly seen places."""
 
     def __init__(self, forecast: Forecast, places: Shapes) -> None:
-        self.forecast, self.places, self._members = forecast, places, list[np.ndarray]()
+        self.forecast, self.places = forecast, places
+        self._members = np.zeros((forecast.count, 2, len(places), len(forecast.times)))
+        self._best: np.ndarray | None = None
         self._footprints = [Footprint(shape, forecast.grid) for shape in places.values()]
         given, prints = forecast.given, self._footprints
         outside = [name for name, f in zip(places, prints, strict=True) if not len(f.shares)]
@@ -97,13 +95,11 @@ class PlaceSeries:
         if given.grid.shape != forecast.grid.shape:
             prints = [Footprint(shape, given.grid) for shape in places.values()]
         frames = given.column.reshape(-1, *given.column.shape[-3:])[0]
-        self.others = {"radar": _means(prints, frames)}  # (place, time), to draw beside the members
-        if best := forecast.maps.get(BEST):
-            self.others["main"] = _means(self._footprints, best.values)
+        self._radar = _sums(prints, frames)
         unseen = [
             f"{name} ({seen:.0%})"
-            for name, footprint in zip(places, prints, strict=True)
-            if (seen := footprint.seen(frames[-1])) < 0.99 and name not in outside
+            for name, seen in zip(places, self._radar[1, :, -1], strict=True)
+            if seen < 0.99 and name not in outside
         ]
         notes = {"places_outside": outside, "places_partly_seen": unseen}
         self.notes = {key: ", ".join(names) for key, names in notes.items() if names}
@@ -113,14 +109,27 @@ class PlaceSeries:
         if unseen:
             log.warning("The radar sees only part of these places: %s.", _listed(unseen))
 
+    def begin(self, rows: slice, band: Forecast) -> None:
+        """The members that follow are those of this part."""
+        self._top, self._waiting = rows.start, iter(self._members)
+        if best := band.maps.get(BEST):
+            sums = _sums(self._footprints, best.values, rows.start)
+            self._best = sums if self._best is None else self._best + sums
+
     def add(self, member: np.ndarray) -> None:
-        """Takes one member (time, y, x)."""
-        self._members.append(_means(self._footprints, member))
+        """Takes the next member (time, y, x)."""
+        next(self._waiting)[:] += _sums(self._footprints, member, self._top)
 
     @property
     def values(self) -> np.ndarray:
         """(place, member, time)."""
-        return np.stack(self._members, 1)
+        return _means(self._members.transpose(1, 2, 0, 3))
+
+    @property
+    def others(self) -> dict[str, np.ndarray]:
+        """(place, time) of the radar and of any best estimate, to draw beside the members."""
+        sums = {"radar": self._radar, "main": self._best}
+        return {name: _means(each) for name, each in sums.items() if each is not None}
 
     def table(self) -> pd.DataFrame:
         """The columns place, member, time and precip_rate. A lone forecast is member 0."""
@@ -145,8 +154,12 @@ class PlaceSeries:
         return pd.DataFrame(rows, columns=["place", "start", "end", "total", "probability"])
 
 
-def _means(footprints: Sequence[Footprint], frames: np.ndarray) -> np.ndarray:
-    return np.array([footprint.mean(frames) for footprint in footprints], np.float32)
+def _sums(footprints: Sequence[Footprint], frames: np.ndarray, top: int = 0) -> np.ndarray:
+    return np.stack([footprint.sums(frames, top) for footprint in footprints], 1)
+
+
+def _means(sums: np.ndarray) -> np.ndarray:
+    return (sums[0] / np.where(sums[1] >= LEAST_SEEN, sums[1], np.nan)).astype(np.float32)
 
 
 def _listed(names: Sequence[str], most: int = 20) -> str:
@@ -168,6 +181,7 @@ def place_series(forecast: xr.Dataset | xr.DataArray, places: str | Path | Shape
     """
     read = as_forecast(forecast)
     series = PlaceSeries(read, places if isinstance(places, dict) else read_places(places))
+    series.begin(*next(read.parts()))
     for member in read.members:
         series.add(member)
     table = series.table()

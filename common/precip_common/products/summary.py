@@ -46,6 +46,17 @@ class Warnings:
         if not 0 <= self.within < math.inf or (self.within and not self.totals):
             raise InputError("within is a radius in km for totals, as in --totals 10 --within 5.")
 
+    def check(self, forecast: Forecast) -> None:
+        """Refuses totals that a forecast cannot give, and warns of those that it gives in part."""
+        if not self.totals:
+            return
+        if (periods := Periods.of(forecast)) is None:
+            raise InputError("Totals need frames at a regular step, with no gap. Add the frames.")
+        if not periods.hours:
+            logging.getLogger(__name__).warning(
+                "The forecast is shorter than an hour, so its totals are for its whole length only."
+            )
+
 
 class Leads(NamedTuple):
     """A variable of the summary, still to be computed."""
@@ -60,12 +71,6 @@ class Summary:
 
     def __init__(self, forecast: Forecast, asked: Warnings) -> None:
         self.forecast, self.asked, self.periods = forecast, asked, Periods.of(forecast)
-        if asked.totals and self.periods is None:
-            raise InputError("Totals need frames at a regular step, with no gap. Add the frames.")
-        if asked.totals and self.periods and not self.periods.hours:
-            logging.getLogger(__name__).warning(
-                "The forecast is shorter than an hour, so its totals are for its whole length only."
-            )
         needs_matching = BEST not in forecast.maps and forecast.count > 1
         kind = ensemble.Statistics if needs_matching else ensemble.Tally
         self.rates = kind((), asked.thresholds)
@@ -216,7 +221,8 @@ def summarise(
         percentiles: from 0 to 100, for `rate_percentile` and `total_percentile`.
     """
     read = as_forecast(forecast)
-    summary = Summary(read, Warnings(thresholds, totals, within, percentiles))
+    (asked := Warnings(thresholds, totals, within, percentiles)).check(read)
+    summary = Summary(read, asked)
     for member in read.members:
         summary.add(member)
     return summary.dataset(forecast.attrs if isinstance(forecast, xr.Dataset) else {})

@@ -1,5 +1,6 @@
 """The commands around a model that needs no compiling, and whose forecast is known."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import xarray as xr
 
 import fadiff_jax
 from precip_common import cli, write_netcdf
-from precip_common.fields import Forecast, Map
+from precip_common.fields import Band, Forecast, Map
 from precip_common.predictor import Predictor
 from precip_common.verification.evaluation import Report
 
@@ -35,6 +36,27 @@ class Drifter(Predictor):
             "inflow": Map(inflow, {"time": times}),
         }
         return Forecast(field, field.grid, times, drawn, np.arange(members), maps)
+
+
+@pytest.fixture
+def in_bands(monkeypatch):
+    """Makes the model give its forecasts in bands between these rows."""
+
+    def divide(*edges):
+        def banded(model, field, **options):
+            whole = model.forecast(field, **options)
+            members = list(whole.members)
+
+            def band(rows):
+                maps = {n: m._replace(values=m.values[:, rows]) for n, m in whole.maps.items()}
+                return Band(rows, (member[:, rows] for member in members), maps)
+
+            bands = map(band, map(slice, (0, *edges), (*edges, len(field.grid.y))))
+            return replace(whole, members=(), maps={}, bands=bands)
+
+        monkeypatch.setattr(Drifter, "banded", banded)
+
+    return divide
 
 
 @pytest.fixture

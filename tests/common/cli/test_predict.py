@@ -10,7 +10,7 @@ import xarray as xr
 from PIL import Image
 
 import fadiff_jax
-from precip_common import cli, products, write_netcdf
+from precip_common import cli, open_rain, products, write_netcdf
 from precip_common.cli import parsers
 from precip_common.plots import maps
 from precip_common.plots.colours import scale_of
@@ -72,6 +72,37 @@ def test_members_are_let_go_as_they_pass(precip, monkeypatch):
     monkeypatch.setattr(kind, "forecast", watched)
     precip("nowcast rain.nc --steps 1 --members 6 --totals 1 --places towns.csv")
     assert len(alive) == 6
+
+
+@pytest.mark.parametrize("case", ["south first", "north first", "a region as GeoTIFF"])
+def test_a_forecast_in_bands_gives_the_same_files(
+    precip, radar, degrees, in_bands, monkeypatch, case
+):
+    monkeypatch.setattr("precip_common.plots.scene.SIDE", 30)  # so that the pictures are thinned
+    monkeypatch.setattr("precip_common.cli.predict.SCORED", 3000)
+    monkeypatch.setattr(maps, "draw_animation", lambda _, path: path.touch())
+    monkeypatch.setattr(maps, "draw_sheet", lambda _, path: path.touch())  # the page has the same
+    rain = radar([-1, 0, 1, 2])
+    rain.values *= np.random.default_rng(0).gamma(1, 2, rain.shape)
+    write_netcdf(rain[:, :: -1 if case == "north first" else 1], "rain.nc")
+    corners = ", ".join("{} {}".format(*degrees(*at)) for at in ((20, 25), (45, 30), (25, 55)) * 2)
+    Path("areas.csv").write_text(f'name,wkt\nValley,"POLYGON(({corners.rsplit(",", 2)[0]}))"')
+    line = "nowcast rain.nc --at 2024-06-01T12:00 --steps 2 --members 3 --places areas.csv"
+    line, name = f"{line} --totals 1 --percentiles 50", "f.nc"
+    if "GeoTIFF" in case:
+        pytest.importorskip("rasterio")
+        line += " --region {} {} {} {}".format(*degrees(15.5, 20.5), *degrees(50.5, 45.5))
+        name = "f.tif"
+    printed = precip(f"{line} --output whole/{name}")
+    in_bands(5, 16, 17, 48)
+    assert precip(f"{line} --output bands/{name}") == printed.replace("whole/f", "bands/f")
+    for whole in Path("whole").iterdir():
+        bands = "bands" / Path(whole.name)
+        if whole.suffix in (".nc", ".tif"):
+            read = xr.load_dataset if whole.suffix == ".nc" else open_rain
+            xr.testing.assert_identical(read(bands), read(whole))
+        else:
+            assert bands.read_text() == whole.read_text(), whole.name
 
 
 def test_a_region_is_the_whole_forecast_cut_and_rain_moves_in(precip, degrees, radar, monkeypatch):

@@ -21,9 +21,8 @@ def test_a_code_keeps_the_colour_on_each_side_of_a_level(units):
 def test_thinning_keeps_every_peak(shape, monkeypatch):
     monkeypatch.setattr(scene, "SIDE", 4)
     for frame in np.eye(np.prod(shape)).reshape(-1, *shape):
-        assert (
-            scene._block_maximum(frame, scene._sampling(1, scene._whole(shape), "other")).sum() == 1
-        )
+        rows, columns = scene._sampling(1, scene._whole(shape), "other")
+        assert scene._block_maximum(scene._block_maximum(frame, rows, -2), columns, -1).sum() == 1
 
 
 @pytest.mark.skipif(not geography.has_base_map(), reason="needs the extra `maps`")
