@@ -18,7 +18,7 @@ from precip_common.fields import Grid
 from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.header import Header
 from precip_common.fields.times import SLACK, iso
-from precip_common.io.listing import _COMPANIONS
+from precip_common.io.listing import is_companion
 from precip_common.io.pieces import list_pieces, noting
 
 BURST = 256  # files that are opened at once: a cycle of polar sweeps may have this many
@@ -68,7 +68,7 @@ class Folder:
                 for name in before - files:
                     self._versions.pop(name, None)
                 for name in files - before:
-                    if not _COMPANIONS.fullmatch(name.rpartition(os.sep)[2]):
+                    if not is_companion(name.rpartition(os.sep)[2]):
                         yield name
         except OSError:  # the disk is away, or the folder was deleted
             self._listings.pop(folder, None)
@@ -107,8 +107,8 @@ class Frame:
 class Feed:
     """Holds the frames that arrived last: enough for a forecast, and for one on another grid."""
 
-    def __init__(self, history: int, reading: Mapping[str, Any]) -> None:
-        self.history, self.reading = history, reading
+    def __init__(self, history: int, reading: Mapping[str, Any], folder: Path) -> None:
+        self.history, self.reading, self.folder = history, reading, folder
         self.frames = list[Frame]()  # in order of arrival
         self._refused = list[Path]()  # the latest, which may open once others have come
 
@@ -119,7 +119,7 @@ class Feed:
         # A polar volume joins its neighbours, and a lone total takes its period from the others.
         context = {*wanted, *(path for frame in self.frames[-2:] for path in frame.files)}
         if context := {path for path in context if path.is_file()}:
-            for piece in list_pieces(context, refused, **self.reading):
+            for piece in list_pieces(context, refused, self.folder, **self.reading):
                 if not wanted.isdisjoint(piece.files):
                     with noting(refused):
                         found += self._frames(piece.open(), piece.files)

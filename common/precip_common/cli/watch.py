@@ -70,7 +70,7 @@ class Watcher:
         self.publisher.guard.check(*(self.output / f"latest{end}" for end in (".nc", *ENDINGS)))
         self.output.mkdir(parents=True, exist_ok=True)
         self.folder, self.hindsight = Folder(source, self.output), Hindsight()
-        self.feed = Feed(self.model.settings.history, reading(request, self.model))
+        self.feed = Feed(self.model.settings.history, reading(request, self.model), source)
         self.last: Frame | None = None  # the start of the latest forecast
         self._since: np.datetime64 | None = None  # and the time of its first frame
 

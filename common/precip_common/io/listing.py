@@ -1,7 +1,7 @@
 """Which files a path, folder, glob or list means."""
 
-import contextlib
 import glob
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -18,11 +18,23 @@ _COMPANIONS = re.compile(
     r"md5|sha\d+|idx|prj|tfw|ovr|tmp|part|partial|crdownload|lock|bak)|(?!aqc).*\.gif",
     re.IGNORECASE,
 )
+_STAMP = re.compile(r"\d{6,}|\d{4}(?:[-_:./T]+\d\d)+")
+_SEARCHED, _SERIES = 200_000, 256  # files of a folder, and series among them
+
+
+def is_companion(name: str) -> bool:
+    """Whether a file's name is that of a document, a picture or an unfinished download."""
+    return bool(_COMPANIONS.fullmatch(name))
 
 
 def is_zarr(path: Path) -> bool:
     """Whether a folder is a Zarr store."""
     return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+
+
+def entries_of(source: Paths) -> list[str | os.PathLike[str]]:
+    """One path or glob, or several, as a list."""
+    return [source] if isinstance(source, str | os.PathLike) else list(source)
 
 
 def list_files(source: Paths) -> list[Path]:
@@ -31,9 +43,8 @@ def list_files(source: Paths) -> list[Path]:
     Folders are searched to any depth. Folders and globs pass over hidden files, unfinished
     downloads, documents and pictures; a file that is named outright is always listed.
     """
-    entries = [source] if isinstance(source, str | os.PathLike) else list(source)
     files: set[Path] = set()
-    for entry in entries:
+    for entry in entries_of(source):
         if not isinstance(entry, str | os.PathLike):
             raise InputError(f"Give paths, not {type(entry).__name__}; arrays need no opening.")
         path = Path(entry).expanduser()
@@ -54,15 +65,22 @@ def list_files(source: Paths) -> list[Path]:
     return sorted(files)
 
 
-def whole_folder(files: list[Path]) -> Path | None:
-    """The folder of which `files` are all the data, if there is one."""
-    listed = {file.absolute() for file in files}
-    folder = min(listed, key=lambda file: len(file.parts)).parent
-    if all(file.is_relative_to(folder) for file in listed):
-        with contextlib.suppress(OSError):
-            if all(file in listed for file in _walk(folder.iterdir(), set())):
-                return folder.resolve()
-    return None
+def folder_of(source: Paths) -> Path | None:
+    """The deepest folder that holds all that some files, folders and globs can mean."""
+    folders = []
+    for path in (Path(entry).expanduser().absolute() for entry in entries_of(source)):
+        folders.append(next(each for each in (path, *path.parents) if each.is_dir()))
+    try:
+        return Path(os.path.commonpath(folders)).resolve()
+    except ValueError:  # they are on several drives
+        return None
+
+
+def latest_others(folder: Path, files: Iterable[Path]) -> list[Path]:
+    """Of the folder's other files, the last of each series of names that differ in their stamps."""
+    listed = {file.resolve() for file in files}
+    others = sorted(set(itertools.islice(_walk(folder.iterdir(), {folder}), _SEARCHED)) - listed)
+    return list({_STAMP.sub("", str(path)): path for path in others}.values())[-_SERIES:]
 
 
 def _walk(paths: Iterable[Path], seen: set[Path]) -> Iterator[Path]:
@@ -70,7 +88,7 @@ def _walk(paths: Iterable[Path], seen: set[Path]) -> Iterator[Path]:
         if path.name.startswith((".", "__")):
             continue
         if not path.is_dir():
-            if not _COMPANIONS.fullmatch(path.name):
+            if not is_companion(path.name):
                 yield path
         elif is_zarr(path):
             yield path

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +29,8 @@ _CYCLE = 600.0  # seconds, where no radar has scanned twice
 _WAITING = 16  # gridded rho_hv kept until it is asked for, which spares decoding a file twice
 _DOWN_DAYS = 7  # that a folder's mosaic keeps room for a radar that sends nothing
 _SAME_SITE = 200.0  # metres
+_LAG = np.timedelta64(150, "s")  # by which radars may start one cycle apart
+LeftOut = Callable[[Path], Iterable[Scan]]
 
 
 def networks(scans: Sequence[Scan], options: Options) -> list[list[Scan]]:
@@ -127,25 +129,35 @@ def _volumes(scans: list[Scan], skipped: dict[Path, str]) -> list[list[Scan]]:
     return volumes
 
 
-def _with_absent(folder: Path, seen: dict[Site, int], radius: float) -> tuple[list[Site], float]:
-    """The radars, with those that `folder` held in the last days; and the widest `radius`.
+def _with_absent(
+    folder: Path, scans: Sequence[Scan], radius: float, left_out: LeftOut
+) -> tuple[list[Site], float]:
+    """The radars, with those of the folder's recent mosaics that are down; and the widest `radius`.
 
-    `seen` has each radar's latest day since 1970. This keeps the grid of a feed that deletes its
-    old files while a radar is down.
+    A radar is not down if the folder holds files of it that are as new as the `scans`: the user
+    has then left it out.
     """
-    record = cache_dir() / "mosaics" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:32]}.json"
-    today, seen, before = max(seen.values()), dict(seen), None
+    name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:32]
+    record, before = cache_dir() / "mosaics" / f"{name}.json", []
+    scans = sorted(scans, key=lambda scan: scan.start)
+    seen = {scan.site: int(scan.start.astype("M8[D]").astype(int)) for scan in scans}
+    today, sites, rows = max(seen.values()), set(seen), []
+    sending = functools.cache(
+        lambda: [s.site for s in left_out(folder) if s.start >= scans[0].start - _LAG]
+    )
     with contextlib.suppress(OSError, ValueError):
-        before = json.loads(record.read_text())
-        for *place, day, reach in before:
-            nearest = min(map(Site(*place).distance, seen))
-            if _SAME_SITE < nearest <= 4 * RADIUS and abs(today - day) <= _DOWN_DAYS:
-                seen[Site(*place)], radius = day, max(radius, reach)
-    rows = [[*site, day, radius] for site, day in sorted(seen.items())]
-    if len(rows) > 1 and rows != before:
+        for *place, day, reach in (before := json.loads(record.read_text())):
+            site = Site(*place)
+            nearest = min(map(site.distance, seen))
+            if nearest > _SAME_SITE and abs(today - day) <= _DOWN_DAYS:
+                rows.append([*place, day, reach])
+                if nearest <= 4 * RADIUS and all(site.distance(s) > _SAME_SITE for s in sending()):
+                    sites, radius = sites | {site}, max(radius, reach)
+    rows = sorted(rows + [[*site, day, radius] for site, day in seen.items()])
+    if len(sites) > 1 and rows != before:
         with contextlib.suppress(OSError), replacing(record) as partial:
             partial.write_text(json.dumps(rows))
-    return sorted(seen), radius
+    return sorted(sites), radius
 
 
 def _faults(time: np.datetime64, files: list[Scan], sites: list[Site], latest: bool) -> str:
@@ -194,11 +206,15 @@ class _Cycles:
 
 
 def read(
-    scans: Sequence[Scan], options: Options, skipped: dict[Path, str], folder: Path | None = None
+    scans: Sequence[Scan],
+    options: Options,
+    skipped: dict[Path, str],
+    folder: Path | None = None,
+    left_out: LeftOut = lambda folder: (),
 ) -> Iterator[tuple[tuple[Path, ...], xr.DataArray]]:
     """For each cycle, its files and its reflectivity (z, y, x), all on one grid.
 
-    `folder` is the one whose files these all are, if any.
+    `folder` holds the files, and `left_out` gives the latest of its others.
     """
     with_echo = [scan for scan in scans if "dbz" in scan.moments]
     if not with_echo:
@@ -209,13 +225,10 @@ def read(
         for time, files in gather(scans, skipped).items()
         if any("dbz" in scan.moments for scan in files)
     }
-    days = {
-        s.site: int(s.start.astype("M8[D]").astype(int))
-        for s in sorted(with_echo, key=lambda s: s.start)
-    }
-    sites, reach = sorted(days), min(RADIUS, max(scan.reach for scan in with_echo))
+    sites = sorted({scan.site for scan in with_echo})
+    reach = min(RADIUS, max(scan.reach for scan in with_echo))
     if folder:
-        sites, reach = _with_absent(folder, days, float(reach))
+        sites, reach = _with_absent(folder, with_echo, float(reach), left_out)
     radius = options.radius or reach
     grid = options.grid or grid_around(sites, radius, options.pixel_size or 1000.0)
     levels = np.unique(np.asarray(LEVELS if options.levels is None else options.levels, float))

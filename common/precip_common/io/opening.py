@@ -1,6 +1,7 @@
 """`open_rain`: radar files of any supported format as one labelled array."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +13,7 @@ from precip_common.fields.header import Header
 from precip_common.fields.limits import check_load
 from precip_common.fields.notes import notes_of, warn
 from precip_common.io import mosaic
-from precip_common.io.listing import Paths, list_files, whole_folder
+from precip_common.io.listing import Paths, entries_of, folder_of, latest_others, list_files
 from precip_common.io.parts import Part, main_product, version_of, without_broken_end
 from precip_common.io.readers import Reader, identify, polar
 from precip_common.io.readers.base import Options, naming, noting
@@ -63,7 +64,7 @@ def open_rain(
     """
     options = Options(units, time_step, pixel_size, zr, variable, native, levels, radius, grid)
     skipped: dict[Path, str] = {}
-    parts = main_product(read_parts(list_files(source), options, skipped), skipped)
+    parts = main_product(read_parts(source, options, skipped), skipped)
     if len(parts) > 1:
         parts = without_broken_end(parts, skipped)
     if not parts:
@@ -73,10 +74,11 @@ def open_rain(
     return rain
 
 
-def read_parts(files: list[Path], options: Options, skipped: dict[Path, str]) -> list[Part]:
+def read_parts(source: Paths, options: Options, skipped: dict[Path, str]) -> list[Part]:
     """A part for each gridded file and each cycle of polar ones. The rest go into `skipped`."""
     parts: list[Part] = []
     scans: list[polar.Scan] = []
+    files = list_files(source := entries_of(source))
     for path in files:
         with noting(skipped), naming(path):
             if isinstance(reader := identify(path), str):
@@ -84,11 +86,20 @@ def read_parts(files: list[Path], options: Options, skipped: dict[Path, str]) ->
             else:
                 parts.append(gridded_part(path, reader, options))
     if scans:
-        scans, folder = mosaic.without_strays(scans, options, skipped), whole_folder(files)
+        scans, folder = mosaic.without_strays(scans, options, skipped), folder_of(source)
+        others = functools.partial(_left_out, files, options)
         with noting(skipped):
-            for paths, volume in mosaic.read(scans, options, skipped, folder):
+            for paths, volume in mosaic.read(scans, options, skipped, folder, others):
                 parts.append(part_of(paths[0], volume, options, version_of(paths[0])))
     return parts
+
+
+def _left_out(files: list[Path], options: Options, folder: Path) -> Iterator[polar.Scan]:
+    """The latest polar files that the folder holds beside `files`."""
+    for path in latest_others(folder, files):
+        with noting({}), naming(path):
+            if isinstance(reader := identify(path), str):
+                yield polar.describe(path, reader, (), options.variable)
 
 
 def gridded_part(path: Path, reader: Reader, options: Options) -> Part:

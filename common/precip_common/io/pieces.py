@@ -39,8 +39,13 @@ class Piece:
     layout: str = ""  # what those others decide: a mosaic's grid, heights and time
 
 
-def list_pieces(source: Paths, refused: dict[Path, str], **reading: Any) -> Iterator[Piece]:
-    """`reading` holds `open_rain`'s options. Files that no reader takes go into `refused`."""
+def list_pieces(
+    source: Paths, refused: dict[Path, str], feed: Path | None = None, **reading: Any
+) -> Iterator[Piece]:
+    """`reading` holds `open_rain`'s options. Files that no reader takes go into `refused`.
+
+    `feed` is the folder whose latest files these are. Its mosaic keeps room for absent radars.
+    """
     options, scans = Options(**reading), list[polar.Scan]()
     readers: dict[Path, Reader] = {}
     for path in tqdm(list_files(source), "listing", unit="file", delay=2):
@@ -80,7 +85,7 @@ def list_pieces(source: Paths, refused: dict[Path, str], **reading: Any) -> Iter
         yield Piece((path,), functools.partial(open_file, path))
     for network in mosaic.networks(scans, options):
         with noting(refused):
-            for files, volume in mosaic.read(network, options, refused):
+            for files, volume in mosaic.read(network, options, refused, feed):
                 layout = Grid.of(volume).key, volume["z"].attrs, volume["time"].item()
                 yield Piece(files, functools.partial(open_cycle, files[0], volume), repr(layout))
 

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from precip_common import InputError
+from precip_common.cli.feed import Feed
 from precip_common.datasets.archive import open_archive
 from precip_common.fields import Grid, to_field
 from precip_common.io import gridding, open_rain, write_netcdf
@@ -250,6 +251,32 @@ def test_a_feeds_mosaic_keeps_its_grid_when_a_radar_is_down(write_volume, tmp_pa
     assert "radar_faults" not in whole.attrs
     edited(west, {f"dataset{n}/what": {"startdate": "20240701"} for n in range(1, 5)})
     assert open_rain(tmp_path, **SMALL).shape[2:] == (90, 90)  # a month later
+
+
+@pytest.mark.parametrize("layout", ["{radar}_{stamp}.h5", "{radar}/{stamp}.h5"])
+def test_so_does_that_of_a_glob_a_list_and_a_watched_folder(write_volume, tmp_path, layout):
+    def scan(radar, minutes):
+        name = layout.format(radar=radar, stamp=202406011200 + minutes)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        return write_volume(name, 60 * minutes, longitude={"west": 10.0, "east": 11.0}[radar])
+
+    def watched(*files):
+        return Grid.of(feed.take(list(files), None)[-1].rain).key
+
+    (tmp_path / "notes.nc").write_text("of another kind")
+    feed, first = Feed(2, SMALL, tmp_path), [scan("west", 0), scan("east", 0)]
+    key = Grid.of(open_rain(first, **SMALL)).key
+    assert watched(*first) == key
+    for minutes in 5, 10, 15:
+        latest = scan("west", minutes)
+        assert watched(latest) == key
+    for source in [tmp_path / "**/*1215.h5"] + [latest] * ("/" not in layout):
+        down = open_rain(source, **SMALL)
+        assert Grid.of(down).key == key and "11.00 is down" in down.attrs["radar_faults"]
+    scan("east", 15)  # it is back, so leaving it out is a choice
+    assert (
+        open_rain(tmp_path / "**" / layout.format(radar="west", stamp="*"), **SMALL).shape[3] == 90
+    )
 
 
 def test_sweeps_join_their_cycle_though_the_upper_elevations_vary(write_volume):
