@@ -18,10 +18,10 @@ Params = Any  # a tree of arrays
 AMD_WITHOUT_BFLOAT16 = ("gfx8", "gfx900", "gfx906", "gfx10")
 RESIDENT_MODELS = 8  # the latest ones' weights stay on the devices
 JOBS_PER_DEVICE = 8  # in one batch; the paper's decoder then takes 48 frames at once
-# On a CPU the first halves the time of compiling, and the second saves a third of the memory.
-_LEAN: dict[str, Any] = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+_LEAN: dict[str, Any] = {  # XLA's options on a CPU
+    "xla_cpu_use_fusion_emitters": False,  # halves the time of compiling
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # saves a third of the memory
+    "xla_disable_hlo_passes": "constant_folding",  # which takes seconds on a large grid
 }
 
 

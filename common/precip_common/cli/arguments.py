@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -106,7 +107,9 @@ def _config(
     values = flags.FlagValues()
     config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=words)
     try:
-        stray = values(words)[1:]
+        with warnings.catch_warnings():  # about how ml_collections imports the file
+            warnings.filterwarnings("ignore", "the load_module", DeprecationWarning)
+            stray = values(words)[1:]
     except (flags.Error, AttributeError, KeyError, TypeError, SyntaxError) as error:
         raise InputError(f"{error} (--help lists the flags)") from error
     if stray:
