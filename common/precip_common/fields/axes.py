@@ -12,6 +12,7 @@ from precip_common.errors import InputError
 
 ROLES = ("member", "time", "z", "y", "x")
 REFERENCE_TIME = "forecast_reference_time"
+_STARTS = REFERENCE_TIME, "reftime", "init_time"
 
 _NAMES = {
     "member": "member members ens_number ens ensemble ensemble_member realization realisation "
@@ -85,7 +86,7 @@ def role_of(name: Hashable, variable: xr.Variable | None = None) -> str | None:
 def is_reference(name: Hashable, variable: xr.Variable | None) -> bool:
     """Whether a coordinate is a forecast's start, which is not its valid time."""
     attrs = {} if variable is None else variable.attrs
-    return REFERENCE_TIME in (name, str(attrs.get("standard_name")))
+    return name in _STARTS or str(attrs.get("standard_name")) == REFERENCE_TIME
 
 
 def _holds_dates(variable: xr.Variable) -> bool:

@@ -15,6 +15,7 @@ from precip_common.fields.times import SLACK, iso, seconds
 from precip_common.fields.units import MAX_RATE, rate_scale
 
 MODEL_TOTAL = "model_total"  # an attribute: it may be a running total; if not, its seconds or 0
+DESCRIBED = "described_period"  # an attribute: the seconds that its name or description suggests
 _SAMPLES = 5  # frames that are compared, in a series or in each of as many days
 Depths = Callable[[int], np.ndarray]  # one frame's total in mm, by its index
 
@@ -69,7 +70,9 @@ def settle(
     """
     assert header.unit is not None
     usual = header.variable.attrs.get(MODEL_TOTAL)
-    rate_scale(header.unit, period := stated or usual or step or 0)
+    # A shorter period than the step is no evidence: a sum over time keeps its terms' description.
+    described = max(header.variable.attrs.get(DESCRIBED) or 0, step or 0)
+    rate_scale(header.unit, period := stated or usual or described)
     if header.unit.running is False:
         return stated or step or period
     depths, everything = functools.lru_cache(2)(depths), np.arange(len(times))
@@ -89,8 +92,9 @@ def settle(
             assume(notes, "The totals never fall in a day, so they are read as running from 0 UTC.")
             return Differences.of(times, days, step)
     if not stated:
-        period = min(period, step or period)
-        source = "their time step" if period == step else "as ERA5's do"
+        period = min(period, step or period) if usual else period
+        source = "as ERA5's do" if usual else "by their description"
+        source = "their time step" if period == step else source
         assume(
             notes,
             f"The totals state no period, and are taken to cover {period / 60:g} min ({source}). "

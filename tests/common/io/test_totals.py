@@ -49,6 +49,24 @@ def test_an_assumed_period_is_told_and_recorded(hourly, save, caplog):
     assert "cover 60 min" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("name", "words", "hours"),
+    [
+        ("precip_24h", "", 24),
+        ("SF", "", 24),
+        ("rain", "rain in the last 3 hours", 3),
+        ("rain", "5 min sums", 1),  # as a sum over time leaves it
+        ("rain", "rain of the 12 h forecast", 1),
+    ],
+)
+def test_totals_that_overlap_go_by_their_description(hourly, save, name, words, hours):
+    opened = open_rain(
+        save((hours * hourly).rename(name).assign_attrs(units="mm", long_name=words))
+    )
+    assert_allclose(opened, hourly, rtol=1e-6)
+    assert f"cover {60 * hours} min" in opened.attrs["assumed"]
+
+
 def test_era5_covers_an_hour_however_it_is_sampled(hourly, save):
     opened = open_rain(save((hourly[::3] / 1000).rename("tp").assign_attrs(ERA5)))
     assert_allclose(opened, hourly[::3], rtol=1e-6)

@@ -20,7 +20,8 @@ from precip_common.fields.grid import Grid
 from precip_common.fields.limits import MAX_LENGTH, check_map
 from precip_common.fields.notes import NOTES, assume
 from precip_common.fields.positions import angle_of, located, planes
-from precip_common.fields.times import to_utc
+from precip_common.fields.times import duration, to_utc
+from precip_common.fields.units import size_of
 from precip_common.io.lazy import Keys, on_demand
 from precip_common.io.readers import wrf
 from precip_common.io.readers.base import Options, head, seekable
@@ -186,6 +187,8 @@ def _labelled(
         stamp = attrs.get("nominal_product_time")
         if stamp is not None and (time := time_in(str(stamp))) is not None:
             coords["time"] = xr.Variable((), time)
+    if len(dated) == 1 and REFERENCE_TIME not in coords:
+        coords |= _start(coords[dated[0]], variables, attrs)
     values.attrs = {
         k: attrs[k] for k in ("zr_a", "zr_b", *FLAGS, *NOTES) if k in attrs
     } | values.attrs
@@ -195,6 +198,17 @@ def _labelled(
     if unnamed and array.ndim <= 3 and not any(coord.ndim for coord in coords.values()):
         return array.rename(dict(zip(array.dims, ("time", "y", "x")[-array.ndim :], strict=True)))
     return array
+
+
+def _start(time: xr.Variable, variables: Variables, attrs: Mapping[Any, Any]) -> dict:
+    """The reference time of a forecast that states it only by its leads or in an attribute."""
+    for key, lead in variables.items():
+        unit = lead.dims in (time.dims, ()) and size_of(str(lead.attrs.get("units")), "s")
+        if unit and "forecast_period" in (key, lead.attrs.get("standard_name")):
+            starts = to_utc(time) - duration(unit * lead.values.astype(float))
+            return {REFERENCE_TIME: xr.Variable(time.dims, starts.reshape(time.shape))}
+    start = time_in(str(attrs.get(REFERENCE_TIME)))
+    return {} if start is None else {REFERENCE_TIME: xr.Variable((), start)}
 
 
 def _mapped(array: xr.DataArray, attrs: Mapping[Any, Any]) -> xr.DataArray:

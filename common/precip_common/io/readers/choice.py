@@ -22,8 +22,10 @@ _RAIN = re.compile(
     r"^(r[wyh]|sf|yw|cpc|rzc)\b"  # RADOLAN's and MeteoSwiss's products
 )
 _NOT_RAIN = re.compile(
-    r"precipitable|probab|error|uncertain|quality|type|class|flag|mask|count|differential|height|"
-    r"evapo|runoff|melt|infiltr|water_?depth|snow_?depth|mixing|content|fraction|anomal"
+    r"precipitable|probab|error|uncertain|quality(?![ _-]control)|type|class|flag|mask|count|"
+    r"differential|height|echo.?top|evapo|transpir|runoff|drainage|recharge|melt|infiltr|"
+    r"water.?depth|snow.?depth|mixing|content|fraction|anomal|deviation|variance|diameter|speed|"
+    r"velocity|duration"
 )
 _UNNAMED = "__xarray_dataarray_variable__"
 
@@ -62,7 +64,7 @@ def choose(maps: Mapping[str, xr.Variable], options: Options) -> str:
             [name for name in described if units[name]],
             [name for name in described if (unit := units[name]) and unit.period],
             described,
-            [name for name in possible if _only_rain_has(units[name])],
+            [name for name in possible if _only_rain_has(units[name], maps[name])],
         ]
         if len(lone) == 1 and (
             options.units or options.native or lone[0] == _UNNAMED or not units[lone[0]]
@@ -93,8 +95,10 @@ def _denies_rain(name: str, variable: xr.Variable) -> bool:
     return bool(other or "flag_meanings" in variable.attrs or _NOT_RAIN.search(_base(name).lower()))
 
 
-def _only_rain_has(unit: Unit | None) -> bool:
+def _only_rain_has(unit: Unit | None, variable: xr.Variable) -> bool:
     """dBZ, or a rate as radars give it: winds have m/s, and other fluxes kg m-2 s-1."""
     if unit is None or unit.is_dbz:
         return unit is not None
+    if _NOT_RAIN.search(str(variable.attrs.get("long_name", "")).lower()):
+        return False
     return bool(unit.period) and unit.depth <= 60 and abs(24 * unit.depth - 1) > 1e-6  # nor mm/day

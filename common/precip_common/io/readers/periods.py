@@ -13,7 +13,7 @@ from precip_common.fields.header import PERIOD, RUNNING
 from precip_common.fields.notes import assume
 from precip_common.fields.times import duration, seconds, to_utc
 from precip_common.fields.units import size_of, water_unit
-from precip_common.io.totals import MODEL_TOTAL
+from precip_common.io.totals import DESCRIBED, MODEL_TOTAL
 
 _ECMWF = ("tp", "cp", "lsp")  # total, convective and large-scale precipitation, in metres
 _GRIB_SECONDS = {0: 60, 1: 3600, 2: 86400, 13: 1, "m": 60, "h": 3600, "s": 1}  # code table 4.4
@@ -21,6 +21,10 @@ _NAMED = re.compile(  # as NOAA's products are named
     r"qpe_?(\d+)_?([hm])|(?<![\d.-])(\d+)[_ -]?(h|m)(?:ours?|r|in|inutes?)?[_ ]accum|"
     r"hourly[_ ]\w* ?accum"
 )
+_WORDS = {  # for a period, and the DWD's products that a conversion leaves with their name alone
+    r"\bhourly|(past|last|previous|one)[ -]hour|^r[wh]\b": 3600,
+    r"\bdaily|^sf\b": 86400,
+}
 
 
 def period_in_name(text: str) -> float | None:
@@ -29,6 +33,15 @@ def period_in_name(text: str) -> float | None:
         return None
     count, unit = [group for group in found.groups() if group] or (1, "h")
     return int(count) * _GRIB_SECONDS[unit]
+
+
+def _described(text: str) -> float | None:
+    """The seconds of the one span in words such as precip_24h or "rain in the past hour"."""
+    text = text.lower().replace("_", " ")
+    spans = re.findall(r"(?<![\d.:-])(\d+)[ -]?(h|m(?=in))(?:ours?|ourly|rs?|in|inutes?)?\b", text)
+    found = {int(count) * _GRIB_SECONDS[unit] for count, unit in spans}
+    found = found or {length for words, length in _WORDS.items() if re.search(words, text)}
+    return found.pop() if len(found) == 1 and not re.search("forecast|lead|from", text) else None
 
 
 def with_periods(
@@ -100,6 +113,7 @@ def _stated(
     if kind in ("avgad", "avgfc") and array.name in _ECMWF:
         return 86400.0  # ERA5's monthly means of daily totals
     if kind != "accum" and not (array.name in _ECMWF and attrs.get("units") == "m"):
+        attrs[DESCRIBED] = _described(f"{array.name} {attrs.get('long_name')}")
         return None
     unit: float = _GRIB_SECONDS.get(attrs.get("GRIB_stepUnits", 1), 0)
     span = re.fullmatch(r"(\d+)-(\d+)", str(attrs.get("GRIB_stepRange")))

@@ -280,6 +280,10 @@ def test_values_outside_the_valid_range_are_missing(rain, save, dtype, limits):
         ("u10", {"units": "m s-1"}),
         ("precipitable_water", {"units": "kg m-2"}),
         ("pet", {"units": "mm/day"}),
+        ("qs", {"units": "mm/h", "long_name": "surface runoff"}),
+        ("sd", {"units": "mm/h", "long_name": "standard deviation of the rain rate"}),
+        ("dm", {"units": "mm", "long_name": "mean diameter of rain drops"}),
+        ("top", {"units": "m", "long_name": "reflectivity echo top"}),
         ("flux", {"units": "mm h-1", "standard_name": "water_evapotranspiration_flux"}),
     ],
 )
@@ -319,6 +323,16 @@ def test_valid_times_come_before_a_dimension_of_reference_times(rain, save):
     )
     assert_array_equal(opened["time"], rain["time"])
     assert opened["forecast_reference_time"] == starts[1][0]
+
+
+def test_a_forecast_is_known_by_its_leads_or_an_attribute(rain, save):
+    start, leads = rain["time"].values[0] - 5 * MINUTE, ("time", [5, 10, 15, 20], {"units": "min"})
+    for forecast in (
+        rain.assign_coords(forecast_period=leads),
+        rain.assign_coords(reftime=start),
+        rain.to_dataset().assign_attrs(forecast_reference_time="2024-06-01T11:55:00Z"),
+    ):
+        assert open_rain(save(forecast))["forecast_reference_time"] == start
 
 
 def test_a_30th_of_february_is_refused_by_its_calendar(rain, save):
