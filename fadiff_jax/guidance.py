@@ -58,8 +58,9 @@ class Past(NamedTuple):
 def summarise(history: jax.Array, flow: jax.Array) -> Past:
     """From scaled frames [time, y, x], NaN where unknown, and a flow in pixels per step."""
     chex.assert_shape(flow, (2, *history.shape[1:]))
-    cells = _cells(jnp.nan_to_num(history))
-    known = _cells(jnp.isfinite(history).astype(jnp.float32))
+    cells, known = jax.lax.map(  # frame by frame, which spares two copies of them all
+        lambda x: (_cells(jnp.nan_to_num(x)), _cells(jnp.isfinite(x).astype(jnp.float32))), history
+    )
     cells, flow = cells / jnp.maximum(known, 1e-6), _cells(flow) / FACTOR
     # Filling gaps from their surroundings keeps the edge of the coverage from moving as a front.
     nearby = enlarge(blur(cells[-1], known[-1], 1)[..., None], method="linear")[..., 0]

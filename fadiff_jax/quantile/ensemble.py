@@ -8,6 +8,7 @@ are taken a band at a time, so that only the scene grows with the grid's area.
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -107,17 +108,18 @@ class Ensemble:
     def bands(self, count: int, seed: int, most: float) -> Iterator[Band]:
         """From north to south, each with about `most` pixels times leads or one row of tiles.
 
-        The values are the same however the grid is divided. Members come in groups of 8.
+        A band is valid until the next is asked for. The values are the same however the grid is
+        divided. Members come in groups of 8.
         """
         height, width = self.unknown.shape
         rows = min(most / (LEADS * len(self.firsts) * width), height)
-        spans, overlaps = list(self.spans), dict[object, np.ndarray]()
+        spans, kept = list(self.spans), dict[object, np.ndarray]()
         while spans:
             top, bottom = spans.pop(0)
             while spans and spans[0][1] - top <= rows:
                 bottom = spans.pop(0)[1]
             done = slice(top, spans[0][0] if spans else height)
-            band = _Rows(self, done, bottom, overlaps)
+            band = _Rows(self, done, bottom, kept)
             members = band.members(count, seed)
             yield Band(done, members, band.maps())
             for _ in members if spans else ():  # the next band builds on them
@@ -179,13 +181,13 @@ class Ensemble:
 class _Rows:
     """The tiles that start in some rows, and reach down to `bottom`.
 
-    What they add below the rows waits in `overlaps` for the next tiles.
+    `kept` passes from band to band: what the tiles add below the rows, and the arrays to add in.
     """
 
     def __init__(
-        self, whole: Ensemble, rows: slice, bottom: int, overlaps: dict[object, np.ndarray]
+        self, whole: Ensemble, rows: slice, bottom: int, kept: dict[object, np.ndarray]
     ) -> None:
-        self.whole, self.rows, self.overlaps = whole, rows, overlaps
+        self.whole, self.rows, self.kept = whole, rows, kept
         self.reach = slice(rows.start, bottom)
         self.unknown = whole.unknown[self.reach]
         own = [t for t in whole.tiles.values() if rows.start <= FACTOR * t.rows.start < rows.stop]
@@ -202,36 +204,37 @@ class _Rows:
                 seen = ~tile.cut(self.unknown, FACTOR)
                 yield np.array([[_match(a, b, seen) for a, b in zip(pattern, sample, strict=True)]])
 
-        best = self._blend("best", matched(), self._empty(1))[0]
+        best = self._blend("best", 1, matched())[0]
         packed = np.concatenate([bits[:, self.rows] for bits in self.whole.inflow])
         inflow = np.unpackbits(packed[: len(best)], -1, best.shape[-1])
         return {"best_estimate": Map(best, {}), "inflow": Map(inflow, {})}
 
     def members(self, count: int, seed: int) -> Iterator[np.ndarray]:
         """[lead, y, x] each, valid until the next is asked for."""
-        whole, totals = self.whole, self._empty(2)
+        whole = self.whole
         draw = functools.partial(_pair, whole.model, whole.calls)
         for pair in range(-(-count // 2)):
             if pair % PAIRS == 0:
                 scores = []  # those of the last group go first
                 scores = whole.scores(seed_key(seed), pair // PAIRS, self.reach, self.tiles)
             jobs = zip(self.outlooks, (each[pair % PAIRS] for each in scores), strict=True)
-            drawn = self._blend(pair, on_devices(draw, whole.params, jobs), totals)
+            drawn = self._blend(pair, 2, on_devices(draw, whole.params, jobs))
             yield from drawn[: count - 2 * pair]
         self.outlooks.clear()
 
-    def _empty(self, count: int) -> np.ndarray:
-        return np.empty((count, LEADS * len(self.whole.firsts), *self.unknown.shape), "float32")
-
-    def _blend(self, name: object, parts: Iterable[np.ndarray], totals: np.ndarray) -> np.ndarray:
-        """The finished rows of `totals` [n, lead, y, x], which it fills with all `self.parts`."""
+    def _blend(self, name: object, count: int, parts: Iterable[np.ndarray]) -> np.ndarray:
+        """The finished rows [count, lead, y, x] of the sum of all `self.parts`."""
+        shape, key = (count, LEADS * len(self.whole.firsts), *self.unknown.shape), ("sum", count)
+        if len(self.kept.get(key, ())) < math.prod(shape):
+            self.kept[key] = np.empty(math.prod(shape), "float32")
+        totals = self.kept[key][: math.prod(shape)].reshape(shape)
         totals[:] = np.where(self.unknown, np.float32("nan"), np.float32(0))
-        if (above := self.overlaps.get(name)) is not None:
+        if (above := self.kept.get(name)) is not None:
             totals[:, :, : above.shape[2]] = above
         for (tile, first), rain in zip(self.parts, parts, strict=True):
             tile.add(totals[:, first : first + LEADS], rain, FACTOR)
         done = self.rows.stop - self.rows.start
-        self.overlaps[name] = totals[:, :, done:].copy()
+        self.kept[name] = totals[:, :, done:].copy()
         return totals[:, : self.whole.steps, :done]
 
 

@@ -169,11 +169,14 @@ class Publisher:
                 scene.finish(summary)
                 if sample:
                     sample.finish(summary)
-                if summary and write_summary:  # beside the next band, or the pictures
+                if summary and write_summary:
+                    offset = _offset(forecast.grid, rows)
+                    jobs.append(
+                        pool.submit(write_summary, _on_demand(summary, scene.about), **offset)
+                    )
+                if rows.stop < len(forecast.grid.y):  # only the last is written beside the pictures
                     _wait(jobs)
-                    dataset = _on_demand(summary, scene.about)
-                    jobs.append(pool.submit(write_summary, dataset, **_offset(forecast.grid, rows)))
-                del band, summary
+                del summary
 
         with outputs.together(files) as (partial, *beside), contextlib.ExitStack() as stack:
             paths, jobs = dict(zip(endings, beside, strict=True)), list[Future[None]]()

@@ -37,7 +37,7 @@ class Map(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Some rows of a forecast, with their part of its members and maps."""
+    """Some rows of a forecast, with their members and maps. Valid until the next is asked for."""
 
     rows: slice
     members: Iterable[np.ndarray]
