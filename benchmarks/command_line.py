@@ -38,23 +38,23 @@ PRECIP = "from precip_common.cli import main; main()"
 STEPS = """
 import sys, xarray as xr
 from pysteps import io, motion, nowcasts
-from pysteps.utils import transformation
+from pysteps.utils import dB_transform
+from pysteps.xarray_helpers import convert_input_to_xarray_dataset
 
 rain = xr.load_dataset(sys.argv[1])["precip_rate"][-3:]
 x, y = rain["x"].values, rain["y"].values
-dbr, _ = transformation.dB_transform(rain.values.astype(float), threshold=0.1, zerovalue=-15.0)
-velocity = motion.get_method("LK")(dbr)
-forecast = nowcasts.get_method("steps")(
-    dbr, velocity, 12, n_ens_members=8, precip_thr=-10.0, kmperpixel=1, timestep=5, seed=0,
-    num_workers=2,
-)
-forecast, _ = transformation.dB_transform(forecast, threshold=-10.0, inverse=True)
+first, _, start = rain["time"].values.astype("datetime64[s]").tolist()
 metadata = dict(
     projection="+proj=stere +lat_0=90 +lon_0=0 +lat_ts=60 +x_0=0 +y_0=0", unit="mm/h",
     x1=x.min() - 500, x2=x.max() + 500, y1=y.min() - 500, y2=y.max() + 500,
-    yorigin="upper", cartesian_unit="m",
+    yorigin="upper", cartesian_unit="m", threshold=0.1, zerovalue=0.0, institution="",
 )
-start = rain["time"].values[-1].astype("datetime64[s]").item()
+dataset = convert_input_to_xarray_dataset(rain.values.astype(float), None, metadata, first, 300)
+dataset = motion.get_method("LK")(dB_transform(dataset, threshold=0.1, zerovalue=-15.0))
+dataset = nowcasts.get_method("steps")(
+    dataset, 12, n_ens_members=8, precip_thr=-10.0, kmperpixel=1, timestep=5, seed=0, num_workers=2
+)
+forecast = dB_transform(dataset, threshold=-10.0, inverse=True)["precip_intensity"].values
 file = io.initialize_forecast_exporter_netcdf(
     ".", "steps", start, 5, 12, forecast.shape[2:], metadata, n_ens_members=8
 )

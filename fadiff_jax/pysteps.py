@@ -1,6 +1,7 @@
 """The nowcast as a callable with the arguments, units and result of pysteps' STEPS."""
 
 import functools
+import inspect
 import logging
 import math
 import secrets
@@ -16,7 +17,7 @@ import xarray as xr
 import fadiff_jax
 from precip_common import advection
 from precip_common.errors import InputError
-from precip_common.fields import Grid
+from precip_common.fields import Grid, pysteps2
 from precip_common.fields.limits import check_load
 from precip_common.fields.pysteps import DRY_DBR, from_rate, guess_metadata, to_rate
 from precip_common.fields.times import duration
@@ -36,11 +37,33 @@ _load = functools.cache(fadiff_jax.load)
 
 
 def register() -> None:
-    """Makes `pysteps.nowcasts.get_method("fadiff")` return `forecast`."""
+    """Makes `pysteps.nowcasts.get_method("fadiff")` return `forecast`, or `forecast_dataset`."""
     from pysteps.nowcasts.interface import _nowcast_methods
 
     # pysteps has entry points for importers, but none for nowcasts.
-    _nowcast_methods["fadiff"] = forecast
+    _nowcast_methods["fadiff"] = forecast_dataset if pysteps2.installed() else forecast
+
+
+def forecast_dataset(
+    dataset: xr.Dataset, timesteps: int | Sequence[float], *args: Any, **options: Any
+) -> Any:
+    """`forecast` as pysteps 2 calls STEPS. The Dataset states the velocity, units and scales."""
+    from pysteps.xarray_helpers import convert_output_to_xarray_dataset
+
+    precip, metadata = pysteps2.from_dataset(dataset)
+    given = inspect.signature(forecast).bind_partial(
+        precip, pysteps2.velocity_of(dataset), timesteps, *args, **options
+    )
+    stated = {"metadata": metadata, "timestep": dataset["time"].attrs["stepsize"] / 60}
+    if per_km := {"m": 1000, "km": 1}.get(metadata["cartesian_unit"]):
+        stated["kmperpixel"] = metadata["ypixelsize"] / per_km
+    for name, value in stated.items():
+        given.arguments[name] = given.arguments.get(name) or value
+    if (result := forecast(*given.args, **given.kwargs)) is None:
+        return None
+    members, *seconds = result if isinstance(result, tuple) else (result,)
+    labelled = convert_output_to_xarray_dataset(dataset, _leads(timesteps).tolist(), members)
+    return (labelled, *seconds) if seconds else labelled
 
 
 def forecast(

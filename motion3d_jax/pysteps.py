@@ -9,10 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
+import xarray as xr
 
 import motion3d_jax
 from precip_common import advection
 from precip_common.errors import InputError
+from precip_common.fields import pysteps2
 from precip_common.fields.pysteps import guess_metadata, to_rate
 
 _load = functools.cache(motion3d_jax.load)
@@ -25,7 +27,14 @@ def register() -> None:
     from pysteps.motion.interface import _methods
 
     # pysteps has entry points for importers, but none for these.
-    _methods["motion3d"], _extrapolation_methods["motion3d"] = motion, extrapolate
+    _methods["motion3d"] = motion_dataset if pysteps2.installed() else motion
+    _extrapolation_methods["motion3d"] = extrapolate
+
+
+def motion_dataset(dataset: xr.Dataset, workdir: str | None = None, **_: Any) -> xr.Dataset:
+    """`motion` as pysteps 2 calls its methods: the Dataset, with the velocity added."""
+    precip, metadata = pysteps2.from_dataset(dataset)
+    return pysteps2.with_velocity(dataset, motion(precip, workdir, metadata=metadata))
 
 
 def motion(

@@ -1,6 +1,6 @@
 import contextlib
 import dataclasses
-import importlib
+import importlib.metadata
 import os
 import re
 import tempfile
@@ -22,6 +22,13 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # the workers inherit one compilation cache
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache.name}/compiled"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pysteps1"):
+        pytest.importorskip("pysteps")
+        if not importlib.metadata.version("pysteps").startswith("1."):
+            pytest.skip("needs pysteps 1")
 
 
 @pytest.fixture(scope="session", autouse=True)

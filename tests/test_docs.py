@@ -26,7 +26,12 @@ def test_links_lead_to_files(page):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.pysteps1] * (page.stem == "pysteps"))
+        for page in PAGES
+        if BLOCK.search(page.read_text())
+    ],
 )
 def test_blocks_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -50,6 +50,7 @@ def test_rates_give_the_members_of_predict(rate, expected):
     assert (expected > 1).any() and np.isnan(expected[..., :10, :20]).all()
 
 
+@pytest.mark.pysteps1
 def test_a_steps_script_runs_with_another_name(rate, expected, caplog):
     pysteps = pytest.importorskip("pysteps")
     ours.register()
@@ -141,6 +142,7 @@ def test_refusals(rate, change, message):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.pysteps1
 def test_pysteps_blends_from_our_members_to_a_weather_model(rate, tmp_path):
     blending = pytest.importorskip("pysteps.blending")
     dbr = decibels(np.nan_to_num(rate))

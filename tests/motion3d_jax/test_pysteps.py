@@ -66,6 +66,7 @@ def test_refusals():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.pysteps1
 def test_steps_runs_on_our_motion_and_our_extrapolation(slide):
     pysteps = pytest.importorskip("pysteps")
     ours.register()

@@ -4,20 +4,16 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from precip_common.errors import InputError
-from precip_common.fields import to_pysteps
+from precip_common.fields import pysteps2, to_pysteps
 from precip_common.io.opening import open_rain
 
 
-def import_precip_jax(
-    filename: str | Path, **options: Any
-) -> tuple[np.ndarray, None, dict[str, Any]]:
+def import_precip_jax(filename: str | Path, **options: Any) -> Any:
     """One frame (y, x) in mm/h or dBZ, no quality field, and the metadata, from any known format.
 
-    The options of `open_rain` are passed on. Those of other importers, which a pystepsrc may hold,
-    are ignored: the metadata states the unit of the result.
+    pysteps 2 gets the same as a Dataset. The options of `open_rain` are passed on. Those of other
+    importers, which a pystepsrc may hold, are ignored: the metadata states the unit of the result.
     """
     known = inspect.signature(open_rain).parameters
     rain = open_rain(filename, **{key: value for key, value in options.items() if key in known})
@@ -27,4 +23,5 @@ def import_precip_jax(
             "Read them all with `to_pysteps(open_rain(FILE))`."
         )
     precip, metadata = to_pysteps(rain)
-    return precip.reshape(precip.shape[-2:]), None, metadata
+    frame = precip.reshape(precip.shape[-2:])
+    return pysteps2.to_dataset(frame, metadata) if pysteps2.installed() else (frame, None, metadata)

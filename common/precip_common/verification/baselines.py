@@ -6,6 +6,7 @@ do. It cannot take gaps, so unobserved pixels are dry to it.
 """
 
 import contextlib
+import datetime
 import importlib.util
 import io
 import logging
@@ -13,8 +14,10 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import xarray as xr
 
 from precip_common.errors import InputError
+from precip_common.fields import pysteps2
 from precip_common.settings import require_choice
 
 log = logging.getLogger(__name__)
@@ -46,7 +49,10 @@ def motion(past: np.ndarray, method: str = "lucas-kanade") -> np.ndarray:
     with _pysteps():
         from pysteps.motion import get_method
 
-        return get_method(name)(_decibels(past, frames, method))
+        decibels = _decibels(past, frames, method)
+        if pysteps2.installed():
+            return pysteps2.velocity_of(get_method(name)(_dataset(decibels)))
+        return get_method(name)(decibels)
 
 
 def extrapolation(past: np.ndarray, steps: int, method: str = "lucas-kanade") -> np.ndarray:
@@ -80,10 +86,11 @@ def rainfarm(coarse: np.ndarray, factor: int, members: int, seed: int = 0) -> np
         state = np.random.get_state()  # it draws from NumPy's global generator
         np.random.seed(seed)
         try:
-            fine = np.array([downscale(known, factor) for _ in range(members)], np.float32)
+            given = _dataset(known[None]) if pysteps2.installed() else known
+            fine = np.array([_values(downscale(given, factor)) for _ in range(members)], np.float32)
         finally:
             np.random.set_state(state)
-    return np.where(np.isnan(repeated), np.nan, fine)
+    return np.where(np.isnan(repeated), np.nan, fine.reshape(repeated.shape))
 
 
 def _decibels(past: np.ndarray, frames: int, method: str) -> np.ndarray:
@@ -110,9 +117,23 @@ def _nowcast(
     with _pysteps():
         from pysteps.nowcasts import get_method
 
-        forecast = get_method(name)(decibels, velocity, steps, **options)
+        given = [_dataset(decibels, velocity)] if pysteps2.installed() else [decibels, velocity]
+        forecast = _values(get_method(name)(*given, steps, **options))
     rain = np.where(forecast < _RAIN_DB, 0, 10 ** (forecast / 10)).astype(np.float32)
     return rain.reshape(-1, steps, *decibels.shape[-2:])
+
+
+def _dataset(frames: np.ndarray, velocity: np.ndarray | None = None) -> xr.Dataset:
+    """For pysteps 2, on a nominal grid and at nominal times: its methods are told their scales."""
+    height, width = frames.shape[-2:]
+    grid = {"x1": 0, "y1": 0, "x2": width, "y2": height, "cartesian_unit": "m", "yorigin": "lower"}
+    rain = {"unit": "mm/h", "threshold": _RAIN_DB, "zerovalue": _DRY_DB, "institution": ""}
+    times = {"timestamps": [datetime.datetime(2000, 1, 1)], "accutime": 5}
+    return pysteps2.to_dataset(frames.reshape(-1, height, width), grid | rain | times, velocity)
+
+
+def _values(result: np.ndarray | xr.Dataset) -> np.ndarray:
+    return result[result.attrs["precip_var"]].values if isinstance(result, xr.Dataset) else result
 
 
 @contextlib.contextmanager

@@ -38,6 +38,7 @@ def test_a_masked_accumulation_with_row_0_south(rain):
 
 
 @pytest.mark.parametrize("method", ["dB", "sqrt", "boxcox", "reflectivity", "raindepth"])
+@pytest.mark.pysteps1
 def test_pysteps_own_transforms_are_undone(rain, method):
     utils = pytest.importorskip("pysteps.utils")
     precip, metadata = utils.get_method("dbz" if method == "reflectivity" else method)(
@@ -47,6 +48,7 @@ def test_pysteps_own_transforms_are_undone(rain, method):
 
 
 @pytest.mark.parametrize("decibels", [False, True])
+@pytest.mark.pysteps1
 def test_a_pysteps_forecast_file(rain, tmp_path, decibels):
     pysteps = pytest.importorskip("pysteps")
     precip, metadata = to_pysteps(xr.concat([rain, rain * 2], "member"))
@@ -75,6 +77,7 @@ def test_a_pysteps_forecast_file(rain, tmp_path, decibels):
         ("bom_nc_10min", "bom_rf3", {}),
     ],
 )
+@pytest.mark.pysteps1
 def test_pysteps_importers_agree_with_ours(real_data, folder, importer, options, tmp_path):
     io = pytest.importorskip("pysteps.io")
     path = min((real_data / "native" / folder).iterdir())
@@ -93,6 +96,7 @@ def test_pysteps_importers_agree_with_ours(real_data, folder, importer, options,
 
 
 @pytest.mark.parametrize("steps", ["dB", "sqrt", "boxcox", "dbz", "depth", "depth dB", "mm/h"])
+@pytest.mark.pysteps1
 def test_rates_go_to_and_from_pysteps_own_units(rain, steps):
     utils = pytest.importorskip("pysteps.utils")
     precip, metadata = to_pysteps(rain.assign_attrs(zr_a=316.0, zr_b=1.5))
@@ -106,6 +110,7 @@ def test_rates_go_to_and_from_pysteps_own_units(rain, steps):
 
 @pytest.mark.parametrize("factor", [0.1, 1, 5])
 @pytest.mark.parametrize("threshold", [0.01, 0.1, 0.5])
+@pytest.mark.pysteps1
 def test_bare_arrays_tell_their_unit_in_light_and_in_heavy_rain(factor, threshold):
     utils = pytest.importorskip("pysteps.utils")
     rate, metadata = to_pysteps(open_sample()[8:11] * factor)
@@ -136,6 +141,7 @@ def test_a_forecast_keeps_the_z_r_relation_of_its_files(rain):
         to_pysteps(forecast.rename(precip_rate="rain"))
 
 
+@pytest.mark.pysteps1
 def test_pysteps_reads_a_series_with_our_importer(rain, save, monkeypatch):
     pysteps = pytest.importorskip("pysteps")
     interface, group = pysteps.io.interface, "pysteps.plugins.importer"
