@@ -1,7 +1,5 @@
 """EdgeGeoDiff (Zhang et al. 2026): rain on a grid 2 to 16 times finer, as an ensemble."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from edgegeo_jax.settings import Settings

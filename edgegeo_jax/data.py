@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 Example = dict[str, np.ndarray]
 
 
-def open_source(settings: Settings, frames: int) -> "Pairs":
+def open_source(settings: Settings, frames: int) -> Pairs:
     """The pairs that `settings.data` names."""
     return Pairs(settings.data)
 

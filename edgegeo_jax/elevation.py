@@ -32,7 +32,7 @@ class Elevation:
     grid: Grid
 
     @classmethod
-    def open(cls, source: Terrain) -> "Elevation":
+    def open(cls, source: Terrain) -> Elevation:
         if not isinstance(source, Terrain):
             raise InputError(
                 f"Terrain must be an xarray.DataArray or a file, not {type(source).__name__}."
@@ -49,7 +49,7 @@ class Elevation:
             ) from error
 
     @classmethod
-    def _read(cls, path: Path) -> "Elevation":
+    def _read(cls, path: Path) -> Elevation:
         if path.suffix.lower() in (".tif", ".tiff"):
             try:
                 import rioxarray  # noqa: F401  (gives xarray its rasterio engine)
@@ -72,7 +72,7 @@ class Elevation:
             return cls._of(array)
 
     @classmethod
-    def _of(cls, array: xr.DataArray) -> "Elevation":
+    def _of(cls, array: xr.DataArray) -> Elevation:
         axes = find_axes(array)
         grid = Grid.of(array, axes)
         if array.size != np.prod(grid.shape):

@@ -1,7 +1,5 @@
 """FADiff: an ensemble nowcast by diffusion in an autoencoder's latent space."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from fadiff_jax.settings import Settings

@@ -1,7 +1,5 @@
 """Echo motion at each altitude, and forecasts by extrapolation along it."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from motion3d_jax.settings import Settings

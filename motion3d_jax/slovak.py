@@ -101,7 +101,7 @@ class Slovak:
 
     def windows(
         self, split: str, frames: int, size: int, seed: int, levels: int = 0
-    ) -> "grain.MapDataset":
+    ) -> grain.MapDataset:
         """Calls that read [time, z, size, size] in mm/h, pooled to `levels`, with row 0 north.
 
         Training draws sequences without end, in proportion to their score, crops them anywhere and

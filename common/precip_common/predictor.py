@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, Generic, ParamSpec, Protocol, Self
+from typing import Any, ParamSpec, Protocol, Self
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,7 @@ from precip_common.errors import InputError
 from precip_common.fields import Field, Forecast, Map, recent
 from precip_common.fields.limits import check_load
 from precip_common.io import with_grid_mapping
-from precip_common.settings import S
+from precip_common.settings import SystemSettings
 from precip_common.weights import Weights
 
 Options = ParamSpec("Options")
@@ -26,7 +26,7 @@ class _Takes(Protocol[Options]):
     def labelled(self, forecast: Forecast, whole: bool = ...) -> Iterator[xr.Dataset]: ...
 
 
-class Predictor(ABC, Generic[S]):
+class Predictor[S: SystemSettings](ABC):
     """Trained weights, ready to forecast. A subclass implements `forecast`."""
 
     def __init__(self, weights: Weights[S]) -> None:

@@ -5,13 +5,12 @@ import numbers
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from precip_common.errors import InputError
 
-T = TypeVar("T")
 READING = ("units", "time_step", "pixel_size", "zr", "variable", "radius")
 
 
@@ -114,9 +113,6 @@ class SystemSettings:
         return self.history + self.leads
 
 
-S = TypeVar("S", bound=SystemSettings)
-
-
 def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     """Refuses a `value` that is not among the `choices`."""
     if value not in choices:
@@ -145,7 +141,7 @@ def to_config(settings: Any) -> ConfigDict:
     return ConfigDict(dataclasses.asdict(settings)).lock()
 
 
-def from_config(cls: type[T], config: Mapping[str, Any] | ConfigDict) -> T:
+def from_config[T](cls: type[T], config: Mapping[str, Any] | ConfigDict) -> T:
     """A config, or its JSON, as nested frozen dataclasses. Absent fields keep their defaults."""
     types = typing.get_type_hints(cls)
 
@@ -157,7 +153,7 @@ def from_config(cls: type[T], config: Mapping[str, Any] | ConfigDict) -> T:
     return cls(**{name: convert(types[name], value) for name, value in config.items()})
 
 
-def changed(settings: T, changes: Mapping[str, Any]) -> T:
+def changed[T](settings: T, changes: Mapping[str, Any]) -> T:
     """`settings` with new values under names such as "sampler.calls"."""
     config = to_config(settings)
     try:

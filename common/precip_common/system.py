@@ -1,12 +1,10 @@
 """What a system supplies to the command line. Imports no JAX, so that `--help` is quick."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from precip_common.settings import S
+from precip_common.settings import SystemSettings
 
 if TYPE_CHECKING:
     from precip_common.datasets.cases import DataSource
@@ -15,10 +13,8 @@ if TYPE_CHECKING:
     from precip_common.training.run import Run
     from precip_common.verification.evaluation import Report
 
-P = TypeVar("P", bound="Predictor[Any]")
 
-
-class System(ABC, Generic[S, P]):
+class System[S: SystemSettings, P: Predictor[Any]](ABC):
     """Each method imports its part when it is called, so that a mode loads only what it uses."""
 
     settings: type[S]  # its `system` names the package, which holds `weights.npz`

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from precip_common.backend import Params
 from precip_common.errors import InputError
 from precip_common.fields.description import Description
 from precip_common.files import replacing
-from precip_common.settings import S, SystemSettings, changed, flattened, from_config
+from precip_common.settings import SystemSettings, changed, flattened, from_config
 
 FORMAT_VERSION = 2  # 1 lacks some settings, which then take their defaults
 SHIPPED = "shipped"
@@ -31,7 +31,7 @@ SEAL = "checksums.json"  # in a checkpoint
 
 
 @dataclass
-class ModelCard(Generic[S]):
+class ModelCard[S: SystemSettings]:
     """All that is known of some weights. `run.json` and an export store it as a flat record."""
 
     settings: S
@@ -80,7 +80,7 @@ class ModelCard(Generic[S]):
         return json.loads(json.dumps(head | own.pop("trained_on") | own))
 
     @classmethod
-    def parse(cls, kind: type[S], text: str | bytes, path: Path) -> "ModelCard[S]":
+    def parse(cls, kind: type[S], text: str | bytes, path: Path) -> ModelCard[S]:
         """The card in a record's JSON. `kind` is the system's class of settings."""
         try:
             record = json.loads(text)
@@ -108,7 +108,7 @@ class ModelCard(Generic[S]):
 
 
 @dataclass(frozen=True)
-class Weights(Generic[S]):
+class Weights[S: SystemSettings]:
     """Parameters by stage, their card, and where they were read from."""
 
     params: dict[str, Params]
@@ -149,7 +149,7 @@ class Weights(Generic[S]):
             np.savez_compressed(file, **arrays, record=json.dumps(record))
 
 
-def load_weights(kind: type[S], source: str | Path | None = None) -> Weights[S]:
+def load_weights[S: SystemSettings](kind: type[S], source: str | Path | None = None) -> Weights[S]:
     """The weights shipped with the system whose settings are `kind`, or a run's, or an export's.
 
     The arrays are read-only, so that a copy on a device stays true. An unfinished run warns.
@@ -179,7 +179,7 @@ def local_path(name: str | Path) -> Path:
     return Path(name)
 
 
-def _read_run(path: Path, kind: type[S]) -> Weights[S]:
+def _read_run[S: SystemSettings](path: Path, kind: type[S]) -> Weights[S]:
     if not (path / RECORD).exists():
         raise InputError(f"{path} holds no trained run. Train there first, or name an export.")
     card, params = ModelCard.parse(kind, (path / RECORD).read_bytes(), path), {}
@@ -240,7 +240,7 @@ def _crc(path: Path) -> int:
     return zlib.crc32(path.read_bytes())
 
 
-def _read_export(path: Path, kind: type[S], source: str) -> Weights[S]:
+def _read_export[S: SystemSettings](path: Path, kind: type[S], source: str) -> Weights[S]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)

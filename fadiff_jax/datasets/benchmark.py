@@ -53,7 +53,7 @@ DESCRIPTIONS = {"sevir": SEVIR, "cikm": CIKM}
 class Benchmark(Description):
     """Each split is finite. An item is float32 (frames, 128, 128) in `units`, NaN where missing."""
 
-    splits: "dict[str, grain.MapDataset]"
+    splits: dict[str, grain.MapDataset]
     protocol: str  # how the windows were made, for reports
     files: dict[str, list[str]]
 

@@ -99,7 +99,7 @@ class Frame:
     rain: xr.DataArray  # (1, [z,] y, x)
     files: tuple[Path, ...]
 
-    def replaces(self, other: "Frame") -> bool:
+    def replaces(self, other: Frame) -> bool:
         """Whether both are issues of the same frame."""
         return self.product == other.product and bool(abs(self.time - other.time) <= SLACK)
 

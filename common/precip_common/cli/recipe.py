@@ -41,7 +41,7 @@ class Recipe:
         return self.path.stem + (f"-{self.variant}" if self.variant else "")
 
     @property
-    def packaged(self) -> "Recipe":
+    def packaged(self) -> Recipe:
         """Ours of the same name, which may not exist."""
         return Recipe(
             Path(str(resources.files("precip_common.configs")), self.path.name), self.variant

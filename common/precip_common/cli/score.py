@@ -39,7 +39,7 @@ class _File:
     start: np.datetime64
 
     @classmethod
-    def open(cls, path: Path) -> "_File":
+    def open(cls, path: Path) -> _File:
         """A forecast that states no start began one step before its first time."""
         rain = open_rain(path)
         times = rain["time"].values

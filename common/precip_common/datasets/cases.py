@@ -23,7 +23,7 @@ class Case:
     terrain: np.ndarray | None = None  # elevation on that grid
 
     @classmethod
-    def after(cls, given: Field, later: Field) -> "Case":
+    def after(cls, given: Field, later: Field) -> Case:
         """A forecast of the `later` frames, scored where the latest given frame saw anything."""
         unseen = np.isnan(given.part(slice(-1, None)).column)
         return cls(given, np.where(unseen, np.nan, later.column), later.times, later.grid)

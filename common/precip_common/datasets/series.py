@@ -28,7 +28,7 @@ class Series:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def __getitem__(self, span: slice) -> "Series":
+    def __getitem__(self, span: slice) -> Series:
         return dataclasses.replace(
             self, frames=self.frames[span], times=self.times[span], wet=self.wet[span]
         )

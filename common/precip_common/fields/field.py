@@ -41,7 +41,7 @@ class Field:
         """([member,] time, y, x): a volume's maximum over its known levels, or else `values`."""
         return self.values if self.levels is None else np.fmax.reduce(self.values, axis=-3)
 
-    def part(self, times: Any = ALL, rows: slice = ALL, columns: slice = ALL) -> "Field":
+    def part(self, times: Any = ALL, rows: slice = ALL, columns: slice = ALL) -> Field:
         """Some frames, by a slice or by indices, in a window of the grid."""
         key = (*[ALL] * self.dims.index("time"), times, ..., rows, columns)
         return dataclasses.replace(

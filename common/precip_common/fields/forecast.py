@@ -73,7 +73,7 @@ class Forecast:
         own = self.given.reference_time
         return self.given.times[-1] if own is None else own
 
-    def parts(self) -> Iterator[tuple[slice, "Forecast"]]:
+    def parts(self) -> Iterator[tuple[slice, Forecast]]:
         """Each band's rows, and the band as a forecast. Without `bands` there is one part."""
         height = len(self.grid.y)
         whole = [Band(slice(0, height), self.members, self.maps)]

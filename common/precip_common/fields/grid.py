@@ -51,7 +51,7 @@ class Grid:
     positions: Positions | None = None  # where they alone place the grid, so that `crs` is None
 
     @classmethod
-    def of(cls, array: xr.DataArray, axes: Axes | None = None) -> "Grid":
+    def of(cls, array: xr.DataArray, axes: Axes | None = None) -> Grid:
         """The grid of any array with y and x coordinates, such as rain or terrain."""
         axes = axes or find_axes(array)
         check_map(*(array.sizes[axes.dims[role]] for role in "yx"))
@@ -89,7 +89,7 @@ class Grid:
         return _on_the_ground(grid) if projection.is_mercator(mapping) else grid
 
     @classmethod
-    def local(cls, shape: Sequence[int], spacing_m: float | tuple[float, float]) -> "Grid":
+    def local(cls, shape: Sequence[int], spacing_m: float | tuple[float, float]) -> Grid:
         """A grid in metres with no projection, whose south-west corner is the origin."""
         dy, dx = map(float, np.broadcast_to(spacing_m, 2))
         y, x = (np.arange(shape[0])[::-1] + 0.5) * dy, (np.arange(shape[1]) + 0.5) * dx
@@ -134,7 +134,7 @@ class Grid:
         text = repr((self.shape, ends, self.crs.to_wkt() if self.crs else None))
         return "{}x{}-{}".format(*self.shape, hashlib.sha256(text.encode()).hexdigest()[:12])
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Whether the cells coincide. A grid with no projection is judged by its coordinates."""
         if self.shape != other.shape:
             return False
@@ -148,27 +148,27 @@ class Grid:
             for mine, theirs in zip(self.projected(), other.projected(), strict=True)
         )
 
-    def refined(self, factor: int) -> "Grid":
+    def refined(self, factor: int) -> Grid:
         """`factor` times as many cells along each side, within the same outer edges."""
         return self._rescaled(len(self.y) * factor, len(self.x) * factor, 1 / factor)
 
-    def coarsened(self, factor: int) -> "Grid":
+    def coarsened(self, factor: int) -> Grid:
         """Blocks of `factor` cells. What is left over at the south and east edges is dropped."""
         return self._rescaled(len(self.y) // factor, len(self.x) // factor, factor)
 
-    def cropped(self, rows: slice, columns: slice) -> "Grid":
+    def cropped(self, rows: slice, columns: slice) -> Grid:
         """A window of the north-up cells."""
         positions = self.positions and self.positions.cropped(rows, columns)
         return dataclasses.replace(self, y=self.y[rows], x=self.x[columns], positions=positions)
 
-    def _rescaled(self, height: int, width: int, ratio: float) -> "Grid":
+    def _rescaled(self, height: int, width: int, ratio: float) -> Grid:
         rows, columns = ((np.arange(size) + 0.5) * ratio - 0.5 for size in (height, width))
         y, x = (float(a[0]) + _step(a) * at for a, at in ((self.y, rows), (self.x, columns)))
         positions = self.positions and self.positions.at(rows, columns)
         spacing = self.spacing[0] * ratio, self.spacing[1] * ratio
         return dataclasses.replace(self, y=y, x=x, spacing=spacing, positions=positions)
 
-    def standard(self, *, keep_directions: bool = False) -> "Grid":
+    def standard(self, *, keep_directions: bool = False) -> Grid:
         """The same grid, labelling as (time, z, y, x) with the mapping `crs`, and north-up."""
         flipped = self.layout.flipped if keep_directions else ()
         return dataclasses.replace(self, layout=Layout(flipped=flipped, attrs=self.layout.attrs))
@@ -218,7 +218,7 @@ class Grid:
         return dataclasses.asdict(bare) | {"y": self.y.tolist(), "x": self.x.tolist()}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Grid":
+    def from_json(cls, data: Mapping[str, Any]) -> Grid:
         layout: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data["layout"].items()}
         y, x, (dy, dx) = np.array(data["y"]), np.array(data["x"]), data["spacing"]
         return cls(y, x, (dy, dx), data["mapping"], Layout(**layout))

@@ -39,7 +39,7 @@ class Header:
     reference_time: np.datetime64 | None
 
     @classmethod
-    def of(cls, array: xr.DataArray, *, native: bool = False) -> "Header":
+    def of(cls, array: xr.DataArray, *, native: bool = False) -> Header:
         if not isinstance(array, xr.DataArray):
             raise InputError(
                 f"Rain must be an xarray.DataArray, not {type(array).__name__}. "

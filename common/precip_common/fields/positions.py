@@ -30,7 +30,7 @@ class Positions:
     @classmethod
     def of(
         cls, array: xr.DataArray, dims: list[Hashable], flips: tuple[int, ...]
-    ) -> "Positions | None":
+    ) -> Positions | None:
         """An array's, along its `dims` y and x, of which `flips` (0, 1) are reversed."""
         found = planes(array)
         if not found or any(set(plane.dims) != set(dims) for plane in found.values()):
@@ -42,17 +42,17 @@ class Positions:
         key = first, second, degrees.shape, hash(degrees.tobytes())
         return _KNOWN.setdefault(key, cls((first, second), degrees))
 
-    def matches(self, other: "Positions") -> bool:
+    def matches(self, other: Positions) -> bool:
         """Whether the cells coincide, to 100 m."""
         if self is other:
             return True
         return not (np.abs((self.degrees - other.degrees + 180) % 360 - 180) > 10 * _SAME).any()
 
-    def cropped(self, rows: slice, columns: slice) -> "Positions":
+    def cropped(self, rows: slice, columns: slice) -> Positions:
         """Those of a window."""
         return replace(self, degrees=self.degrees[:, rows, columns])
 
-    def at(self, rows: np.ndarray, columns: np.ndarray) -> "Positions":
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> Positions:
         """At fractional indices: linear between the cells' centres, and beyond the outer ones."""
         degrees = self.degrees.astype(np.float64)
         for axis, points in ((1, rows), (2, columns)):

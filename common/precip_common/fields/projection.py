@@ -66,7 +66,7 @@ def mapping_from_text(attrs: Mapping[Any, Any]) -> dict[str, Any]:
         if isinstance(attrs.get(key), str | pyproj.CRS):
             try:
                 return to_mapping(in_metres(str(attrs[key])))
-            except (pyproj.exceptions.CRSError, ValueError):
+            except pyproj.exceptions.CRSError, ValueError:
                 continue  # free text, such as "unknown"
     return {}
 

@@ -105,7 +105,7 @@ def zr_of(attrs: Mapping[Any, Any]) -> tuple[float, float]:
     stated = attrs.get("zr_a", MARSHALL_PALMER[0]), attrs.get("zr_b", MARSHALL_PALMER[1])
     try:
         a, b = map(float, stated)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         a = b = np.nan
     if not (0 < a < np.inf and 0 < b < np.inf):
         raise InputError(f"Z = a R^b needs two positive numbers, such as 200 and 1.6: {stated}.")

@@ -39,7 +39,7 @@ class Site(NamedTuple):
     longitude: float
     altitude: float  # of the antenna, in metres above sea level
 
-    def distance(self, other: "Site") -> float:
+    def distance(self, other: Site) -> float:
         """Metres along the ground."""
         return _EARTH.inv(self.longitude, self.latitude, other.longitude, other.latitude)[2]
 

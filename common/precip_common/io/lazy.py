@@ -19,7 +19,7 @@ class _OnDemand(BackendArray):
         self.dtype = np.dtype(np.float32)
         self.read = read
 
-    def __deepcopy__(self, memo: Any) -> "_OnDemand":
+    def __deepcopy__(self, memo: Any) -> _OnDemand:
         return self  # it never changes
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:

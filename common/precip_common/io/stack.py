@@ -33,7 +33,7 @@ class _Stack:
     period: float | Differences | None  # for accumulations that do not plainly state theirs
     skipped: dict[Path, str] | None  # takes the files that turn out damaged; None raises
 
-    def only(self, indices: np.ndarray) -> "_Stack":
+    def only(self, indices: np.ndarray) -> _Stack:
         return dataclasses.replace(self, owners=self.owners[indices], frames=self.frames[indices])
 
     def rain(self, keys: Keys) -> np.ndarray:

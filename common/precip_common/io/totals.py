@@ -29,7 +29,7 @@ class Differences:
     periods: np.ndarray  # the seconds that the difference covers; NaN where unknown
 
     @classmethod
-    def of(cls, times: np.ndarray, starts: np.ndarray, step: float | None) -> "Differences":
+    def of(cls, times: np.ndarray, starts: np.ndarray, step: float | None) -> Differences:
         """Frames follow on from each other where their `starts` agree, or are unknown (NaT)."""
         follows = np.append(False, ~(np.abs(np.diff(starts)) > SLACK))
         periods = np.where(

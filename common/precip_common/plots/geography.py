@@ -50,7 +50,7 @@ class Geography:
     credit: str = ""
 
     @classmethod
-    def of(cls, grid: Grid, places: Shapes, overlay: Shapes) -> "Geography":
+    def of(cls, grid: Grid, places: Shapes, overlay: Shapes) -> Geography:
         """Places are outlined and named. Of the `overlay`, only points are named."""
         (dy, dx), (height, width), (y, x) = grid.spacing, grid.shape, grid.projected()
         size = width * dx / 1000, height * dy / 1000

@@ -66,7 +66,7 @@ class Checkpoints:
         )
         try:
             verify(self.folder / "latest" / str(step))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         try:
             restored = self.latest.restore(step, args=wanted)

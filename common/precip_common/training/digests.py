@@ -15,7 +15,7 @@ def stored(workdir: Path) -> Digests:
     """Those of the run's files. A run of format 1 has none."""
     try:
         return json.loads((workdir / FILE).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
 
 

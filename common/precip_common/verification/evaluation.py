@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,7 +22,6 @@ from precip_common.verification.frame import Sums
 from precip_common.verification.report import score_table, write_report
 from precip_common.verification.scores import Scores
 
-P = TypeVar("P", bound=Predictor[Any])
 # By method, the model first: a `Prediction`, or only its members.
 Forecasts = dict[str, Any]
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ class Prediction(NamedTuple):
     independent: bool = False  # our own ensembles are not: their noise is paired or stratified
 
     @classmethod
-    def of(cls, given: "Prediction | Forecast | np.ndarray") -> "Prediction":
+    def of(cls, given: Prediction | Forecast | np.ndarray) -> Prediction:
         """From a model's forecast, whose members it draws, or from members alone."""
         if isinstance(given, Forecast):
             members, best = given.stacked(), given.maps.get("best_estimate")
@@ -107,7 +106,7 @@ def _score(pairs: Iterable[tuple[Case, Forecasts]], new_scores: Callable[[], Sco
     return Results(dict(scores), wettest, shown, step, by_case=dict(by_case))
 
 
-class Report(Generic[P]):
+class Report[P: Predictor[Any]]:
     """How a model is tested. As it stands, it scores a forecast beside persistence."""
 
     title = "Forecast"
@@ -180,7 +179,7 @@ class Report(Generic[P]):
         self,
         source: DataSource,
         folder: Path,
-        others: "Mapping[str, Report[Any]] | None" = None,
+        others: Mapping[str, Report[Any]] | None = None,
         name: str | None = None,
     ) -> str:
         """Scores `source`, writes the report into `folder`, and returns its summary.
@@ -217,7 +216,7 @@ class Report(Generic[P]):
         return "\n\n".join([summary, *printed]) + f"\nWrote {path}"
 
     def _forecast_all(
-        self, source: DataSource, others: "Mapping[str, Report[Any]]", name: str | None
+        self, source: DataSource, others: Mapping[str, Report[Any]], name: str | None
     ) -> Iterator[tuple[Case, Forecasts]]:
         """Each case with all methods' forecasts. Cases suit the model with the longest history."""
         reports = [self, *others.values()]

@@ -132,7 +132,7 @@ class Scores:
             leads = list(pool.map(score, forecast.swapaxes(0, 1), observed, estimates))
         self._include(leads, cases=1)
 
-    def merge(self, other: "Scores") -> Self:
+    def merge(self, other: Scores) -> Self:
         """Adds the cases of `other`, which must have the same settings."""
         if other._settings != self._settings:
             raise InputError(
@@ -202,7 +202,11 @@ class Scores:
 
     def _include(self, leads: list[Sums], cases: int) -> None:
         shared = min(len(self.sums), len(leads))
-        self.sums = [*map(_plus, self.sums, leads), *self.sums[shared:], *leads[shared:]]
+        self.sums = [
+            *map(_plus, self.sums, leads, strict=False),
+            *self.sums[shared:],
+            *leads[shared:],
+        ]
         self.cases += cases
 
 

@@ -51,7 +51,7 @@ def in_bands(monkeypatch):
                 maps = {n: m._replace(values=m.values[:, rows]) for n, m in whole.maps.items()}
                 return Band(rows, (member[:, rows] for member in members), maps)
 
-            bands = map(band, map(slice, (0, *edges), (*edges, len(field.grid.y))))
+            bands = map(band, map(slice, (0, *edges), (*edges, len(field.grid.y)), strict=True))
             return replace(whole, members=(), maps={}, bands=bands)
 
         monkeypatch.setattr(Drifter, "banded", banded)

@@ -74,7 +74,7 @@ def naming(path: Path) -> Iterator[None]:
     """Puts the file's name on any failure. Decoders raise all kinds of errors on damaged bytes."""
     try:
         yield
-    except (FileError, MemoryError):
+    except FileError, MemoryError:
         raise
     except InputError as error:
         raise FileError(path, str(error)) from error

@@ -63,7 +63,7 @@ def read(path: Path, options: Options) -> xr.DataArray:
         if all(map(str.isdigit, members)) and "time" in coords:  # ours: each member's times in turn
             sizes = {"member": len(members)} | sizes | {"time": raster.count // len(members)}
             coords |= {"member": list(map(int, members)), "time": coords["time"][: sizes["time"]]}
-        codings = list(map(_Coding.of, bands, raster.scales, raster.offsets))
+        codings = list(map(_Coding.of, bands, raster.scales, raster.offsets, strict=True))
     unit = water_unit(options.units or units or "")
     if unit == Unit(depth=1000) and not (options.units or any(map(describes_rain, words))):
         raise InputError(
@@ -123,7 +123,7 @@ class _Coding(NamedTuple):
     undetect: float
 
     @classmethod
-    def of(cls, tags: dict[str, str], gain: float, offset: float) -> "_Coding":
+    def of(cls, tags: dict[str, str], gain: float, offset: float) -> _Coding:
         if (gain, offset) == (1, 0):
             gain = float(_first(tags, "gain", "scale_factor", "scale") or 1)
             offset = float(_first(tags, "offset", "add_offset") or 0)
