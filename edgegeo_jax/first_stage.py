@@ -102,12 +102,12 @@ class Conserving(nn.Module):
                 x += read(x, coarse > 0, spacing)
         features = x
         x = ZeroConv(2 * FACTOR**2, (1, 1), dtype=self.dtype)(x).astype(jnp.float32)
-        gain, width = jnp.moveaxis(
+        gain, breadth = jnp.moveaxis(
             jnp.exp(LOG_GAIN * jnp.tanh(from_patches(x, FACTOR) / 2 / LOG_GAIN)), -1, 0
         )
         cell = repeat(coarse)
         smooth = jnp.maximum(bicubic(root(coarse)), 0) ** 2 + FLOOR * cell
-        spread = width * repeat(usual_spread(coarse)) + LEAST_SPREAD
+        spread = breadth * repeat(usual_spread(coarse)) + LEAST_SPREAD
         return Estimate(conserve(smooth * gain, coarse), spread, features)
 
 

@@ -139,12 +139,12 @@ def _on_a_small_grid(images: jax.Array) -> tuple[jax.Array, Evidence]:
 def _best_shift(images: jax.Array) -> jax.Array:
     """The whole shift (2,), in pixels per step, at which neighbouring frames correlate best."""
     height, width = images.shape[1:]
-    reach = np.minimum(np.array([height, width]) // 3, SMALL // 4)
-    shifts = np.indices(2 * reach + 1).reshape(2, -1).T - reach
+    reach = [min(side // 3, SMALL // 4) for side in (height, width)]
+    shifts = np.indices([2 * n + 1 for n in reach]).reshape(2, -1).T - reach
     older = jnp.pad(images[1:], [(0, 0), *zip(reach, reach, strict=True)], constant_values=jnp.nan)
 
     def correlation(shift: jax.Array) -> jax.Array:
-        moved = jax.lax.dynamic_slice(older, (0, *(reach - shift)), images[1:].shape)
+        moved = jax.lax.dynamic_slice(older, (0, *(np.array(reach) - shift)), images[1:].shape)
         pair = jnp.stack([images[:-1] + 0 * moved, moved + 0 * images[:-1]])
         new, old = jnp.nan_to_num(pair - jnp.nanmean(pair, (2, 3), keepdims=True))
         return (new * old).sum() * jax.lax.rsqrt((new**2).sum() * (old**2).sum() + 1e-6)

@@ -139,8 +139,8 @@ def _read_text(file: Path, height: int) -> Iterator[tuple[str, np.ndarray]]:
                 continue
             place = f"{file}, line {number}"
             try:
-                values = np.fromstring(line.split(b",", 2)[-1], np.int32, sep=" ")
-                values = values.reshape(_SHAPE[0], _HEIGHTS, *_SHAPE[1:])
+                numbers = np.fromstring(line.split(b",", 2)[-1], np.int32, sep=" ")
+                values = numbers.reshape(_SHAPE[0], _HEIGHTS, *_SHAPE[1:])
             except ValueError as error:
                 raise InputError(
                     f"{place} is not an id, a label and 612,060 whole numbers ({error}). If the "

@@ -85,7 +85,7 @@ def _window(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The past and some later frames around a wet pixel, those frames' leads, and the scales."""
     history, size, step = settings.history, settings.data.size, series.step or 300
-    stride = rng.choice([1, 2, 3], p=[0.3, 0.4, 0.3] if step < 200 else [0.8, 0.15, 0.05])
+    stride = int(rng.choice([1, 2, 3], p=[0.3, 0.4, 0.3] if step < 200 else [0.8, 0.15, 0.05]))
     room = min(latest // (history - 1), (len(series) - 1 - latest) // LEADS, 900 // step)
     stride = int(max(min(stride, room), 1))
     last = min((len(series) - 1 - latest) // stride, settings.model.horizon)
@@ -117,8 +117,8 @@ def _steady(rain: np.ndarray, leads: np.ndarray, rng: np.random.Generator) -> np
     flicker = ndimage.gaussian_filter(flicker, rng.uniform(0, 3), axes=(1, 2), mode="wrap")
     flicker = np.exp(flicker * rng.uniform(0, 0.25) / flicker.std())
     frames = [
-        np.roll(latest, np.round(time * velocity).astype(int), (0, 1))
-        * np.roll(flicker[time % 3], rng.integers(len(latest), size=2), (0, 1))
+        np.roll(latest, np.round(time * velocity).astype(int).tolist(), (0, 1))
+        * np.roll(flicker[time % 3], rng.integers(len(latest), size=2).tolist(), (0, 1))
         for time in times
     ]
     return np.array(frames, "float32")

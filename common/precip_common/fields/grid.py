@@ -190,7 +190,7 @@ class Grid:
             points["z"] = points["z"] / level_scale(self._attrs("z"))
         points |= {"y": self.y, "x": self.x}
         roles = list(points)
-        coords = {}
+        coords: dict[str, xr.Variable] = {}
         for axis, role in enumerate(roles):
             if role in layout.flipped:
                 values, points[role] = np.flip(values, axis), points[role][::-1]

@@ -134,7 +134,7 @@ def located(array: xr.DataArray) -> xr.DataArray:
         x = _local(lat[row], lon[row], given[1], northwards=False)
     return array.assign_coords(
         {
-            dim: xr.Variable(dim, values, {"units": unit, "axis": axis})
+            dim: xr.Variable((dim,), values, {"units": unit, "axis": axis})
             for dim, values, unit, axis in zip(dims, (y, x), units, "YX", strict=True)
         }
     )

@@ -81,7 +81,7 @@ class Statistics(Tally):
             # Where every member has the lowest value, so has the result. That spares most sorting.
             wet = frame > _BINS[_ASCENDING[np.argmax(below > 0)]]
             ranks = np.argsort(frame[wet])[::-1]
-            per_pixel = below[-1] / max(np.count_nonzero(known[index]), 1)
+            per_pixel = below[-1] / (np.count_nonzero(known[index]) or 1)
             places = np.floor(below[-1] - per_pixel * (np.arange(len(ranks)) + 0.5))
             values = np.empty(len(ranks), np.float32)
             values[ranks] = _BINS[_ASCENDING[np.searchsorted(below, places, "right")]]

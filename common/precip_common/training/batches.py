@@ -34,8 +34,8 @@ def batches(
     of the next few batches, and send them to the devices, while a step runs.
     """
     padded = round_up(settings.batch, settings.accumulate * mesh.size)
-    slots = np.arange(padded).reshape(settings.accumulate, jax.process_count(), -1)
-    slots = slots[:, jax.process_index()]
+    by_host = np.arange(padded).reshape(settings.accumulate, jax.process_count(), -1)
+    slots = by_host[:, jax.process_index()]
 
     def read(first: int) -> Batch:
         count = min(settings.batch, stop - first)

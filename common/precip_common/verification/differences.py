@@ -53,6 +53,6 @@ def _resampled(scores: Scores, cases: Sequence[Sums], repeats: np.ndarray) -> di
     totals = {name: np.tensordot(repeats, [case[name] for case in cases], 1) for name in cases[0]}
     found = [scores.finish({n: x[row] for n, x in totals.items()}) for row in range(len(repeats))]
     values = {name: np.array([f[name] for f in found]) for name in COMPARED if name in found[0]}
-    observed = ~np.isnan([f["pod"] for f in found])  # as in the report's other tables
+    observed = ~np.isnan(np.array([f["pod"] for f in found]))  # as in the report's other tables
     values["csi"] = defined_mean(np.where(observed, values["csi"], np.nan).T)
     return values

@@ -80,7 +80,7 @@ def complete(array: xr.DataArray, path: Path, options: Options) -> xr.DataArray:
     if name is None or _only_counts(array.coords.variables[name]):
         dim = axes.dims.get("time")
         times = _times(path, array.sizes[dim] if dim else 1, options.time_step, array.attrs)
-        stamps = xr.Variable(dim, times) if dim else xr.Variable((), times[0])
+        stamps = xr.Variable((dim,), times) if dim else xr.Variable((), times[0])
         array = array.assign_coords({name or dim or "time": stamps})
     array.attrs |= mrms_codes(path.name)
     stated = str(array.attrs.get("units"))
@@ -127,7 +127,7 @@ def _sized(array: xr.DataArray, axes: Axes, size: float) -> xr.DataArray:
             values = 1000.0 * given
         else:
             in_km = False
-        coords[name] = xr.Variable(axes.dims[role], values, {"units": "m", "axis": role.upper()})
+        coords[name] = xr.Variable((axes.dims[role],), values, {"units": "m", "axis": role.upper()})
     if not in_km:  # the new coordinates are no longer those of the projection
         array = array.drop_vars([k for k, v in array.coords.variables.items() if is_mapping(v)])
     return array.assign_coords(coords)
@@ -151,6 +151,7 @@ def _times(path: Path, count: int, minutes: float | None, attrs: dict[Hashable, 
         siblings = [] if numbers else sorted(path.parent.glob(f"*{path.suffix}"))
         number = int(numbers[-1][-6:]) if numbers else siblings.index(path)
         stride = step if count == 1 else _DAY * math.ceil((count + 2) * step / _DAY)
-        start = _UNDATED + duration(number * stride % (200 * 365 * _DAY))
         assume(attrs, "Files without a date get nominal times, counted from 2000-01-01.")
+        first = _UNDATED + duration(number * stride % (200 * 365 * _DAY))
+        return first + duration(step * np.arange(count))
     return start + duration(step * np.arange(count))
