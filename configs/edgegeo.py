@@ -22,13 +22,13 @@ def get_config(variant: str = "") -> ConfigDict:
     config.sampler.keyed = True
 
     if variant == "small":
-        config.data.size = 48
+        config.data.size = 32
         config.model.unet.update(width=16, multipliers=(1, 2, 2), blocks=1, attention_levels=1)
         config.model.unet.update(groups=4, geo_width=4)
-        config.train.first.update(steps=3000, batch=16, learning_rate=3e-4, validate_every=1000)
-        config.train.diffusion.update(steps=1000, batch=4, learning_rate=1e-3, validate_every=1000)
-        config.sampler.update(members=2, tile=48, overlap=16)
-        config.evaluation.update(cases=4, size=48)
+        config.train.first.update(steps=6000, batch=16, learning_rate=3e-4, validate_every=2000)
+        config.train.diffusion.update(steps=1500, batch=8, learning_rate=1e-3, validate_every=500)
+        config.sampler.update(members=2, tile=32, overlap=16)
+        config.evaluation.update(cases=16, size=32)
     if check_variant(variant, "small"):
         config.data.update(synthetic=True, size=32)
         config.model.chain_steps = 100

@@ -31,7 +31,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.sampler.update(tile=32, overlap=8)
         config.evaluation.update(cases=2, size=32)
     elif variant == "small":
-        config.data.update(size=32, windows=8000)
+        config.data.update(size=32, windows=16_000)
         # A convolution carries the past one frame a block, and attention is slow to learn that.
         config.model.update(history=3, context=3, leads=3)
         config.model.denoiser.update(width=48, depth=2, heads=1, expansion=2, drop_path=0.0)
@@ -39,10 +39,10 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.autoencoder.update(width=12, blocks=0)
         config.train.update(discriminator_width=6, adversarial_start=0.9)
         brief = {"schedule": "cosine", "learning_rate": 3e-3, "warmup": 50, "remat": False}
-        config.train.autoencoder.update(brief, steps=1200, batch=8, average=0.99)
-        config.train.autoencoder.update(validate_every=400, validation_examples=64)
-        config.train.denoiser.update(brief, steps=10_000, batch=12, average=0.999)
-        config.train.denoiser.update(validate_every=2000, validation_examples=480)
+        config.train.autoencoder.update(brief, steps=4000, batch=8, average=0.995)
+        config.train.autoencoder.update(validate_every=1000, validation_examples=64)
+        config.train.denoiser.update(brief, steps=30_000, batch=12, average=0.999)
+        config.train.denoiser.update(validate_every=3000, validation_examples=480)
         config.sampler.update(tile=32, overlap=16)
         config.evaluation.update(cases=24, size=64, members=8, thresholds=(0.5, 2.0, 5.0))
     return config
