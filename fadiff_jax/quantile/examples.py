@@ -36,10 +36,14 @@ HALVED, SMOOTHED, DITHERED, CUT, EXTREME, STEADY, FAULTY, GAPPY = (
 )
 
 
+def forecastable(runs: list[Series]) -> list[Series]:
+    """Those whose frames are close enough in time, or all if none is."""
+    return [series for series in runs if (series.step or 0) <= LONGEST_STEP] or runs
+
+
 def examples(runs: list[Series], settings: Settings, seed: int) -> grain.MapDataset[Example]:
     """Endless examples. All that chooses one lies in its input, or rain would seem to grow."""
-    model, history = QuantileFADiff(settings.model), settings.history
-    runs = [series for series in runs if (series.step or 0) <= LONGEST_STEP] or runs
+    model, history, runs = QuantileFADiff(settings.model), settings.history, forecastable(runs)
     # A radar with ten times the rain on record gets three times the windows.
     favour = [np.cbrt(series.wet[history - 1 : -LEADS].clip(0)) + 0.1 for series in runs]
     totals: dict[str, float] = defaultdict(float)

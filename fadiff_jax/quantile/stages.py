@@ -7,7 +7,7 @@ import grain
 import jax
 
 from fadiff_jax.quantile import losses
-from fadiff_jax.quantile.examples import LONGEST_STEP, examples, turned
+from fadiff_jax.quantile.examples import examples, forecastable, turned
 from fadiff_jax.quantile.model import LEADS, QuantileFADiff
 from fadiff_jax.settings import Settings
 from precip_common.backend import Params
@@ -23,8 +23,7 @@ Splits = list[grain.MapDataset]  # training and validation
 def train(settings: Settings, run: Run) -> None:
     """Caches the examples, and fits the two stages."""
     archive = open_archive(settings.data, settings.history + LEADS)
-    quick = [s for s in archive.splits["train"] if (s.step or 0) <= LONGEST_STEP]
-    steps = span([s.step or 0 for s in quick or archive.splits["train"]])
+    steps = span([series.step or 0 for series in forecastable(archive.splits["train"])])
     run.describe(replace(archive.description, time_step=steps))
     counts = {
         "train": settings.data.windows,
