@@ -71,6 +71,7 @@ def test_the_first_stage_on_many_devices(check_stage, examples):
     check_stage(stages.first_stage(settings, Scales(peak=10), examples, examples))
 
 
+@pytest.mark.slow
 def test_the_diffusion_stage_on_many_devices(check_stage, examples, monkeypatch):
     monkeypatch.setattr(forms, "depthwise_by_slices", forms.depthwise_by_planes)  # as on a GPU
     model = Model(BICUBIC, UNET)

@@ -24,6 +24,7 @@ def run(cli):
     return lambda *args: cli("fadiff_jax", *args)
 
 
+@pytest.mark.slow
 def test_tiny_trains_reports_exports_and_predicts(run, tmp_path, capsys):
     tiny = f"{NOWCAST}:tiny"
     assert run(tiny, "--config.train.quantiles.steps=30", "--config.train.denoiser.steps=2") == 0
@@ -50,6 +51,7 @@ def test_tiny_trains_reports_exports_and_predicts(run, tmp_path, capsys):
     assert "width is 16 there and 32 here" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_cikm_trains_on_its_own_layout_and_reports_the_protocol(run, tmp_path):
     with h5py.File("cikm.h5", "w") as file:
         for seed, split in enumerate(("train", "valid", "test")):

@@ -48,10 +48,12 @@ def paper():
     return setup(config, Scaling((0, 255)))
 
 
+@pytest.mark.slow
 def test_the_autoencoder_on_many_devices(paper, check_stage):
     check_stage(paper[2])
 
 
+@pytest.mark.slow
 def test_the_denoiser_on_many_devices(paper, check_stage):
     settings, model, _, _, examples = paper
     cuda = check_stage(stages.denoiser_stage(settings, model, examples))

@@ -67,6 +67,7 @@ def test_a_run_and_its_export_forecast_what_they_did(package, runs):
     assert both.mean() > 0.8 and np.corrcoef(run[both], expected[both])[0, 1] > 0.97
 
 
+@pytest.mark.slow
 def test_a_run_resumes(package, runs, cli, no_report):
     config, stage, settings = RECIPES[package]
     flags = [f"--config.{word}" for word in (*settings.split(), f"train.{stage}.steps=22")]

@@ -31,6 +31,7 @@ def test_a_bad_file_and_an_earlier_forecast_in_a_feed_are_reported(system, forec
             forecast(ahead)
 
 
+@pytest.mark.slow
 def test_a_kill_while_writing_leaves_the_old_file(system, rain, save, tmp_path):
     """A process of its own also shows that warnings reach stderr."""
     rain[-1] = rain.values[-2]

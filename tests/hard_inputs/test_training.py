@@ -15,6 +15,8 @@ from precip_common import InputError, write_netcdf
 from precip_common.datasets.synthetic import storm
 from precip_common.training import loop
 
+pytestmark = pytest.mark.slow
+
 SMALL = {
     "motion": "data.size=32 data.leads=2 model.history=4 model.depth=0 model.width=2",
     "nowcast": "data.windows=8",

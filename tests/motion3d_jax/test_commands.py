@@ -98,6 +98,7 @@ def test_the_small_recipe_has_none_of_our_additions():
 
 
 @pytest.mark.parametrize("module", [motion, slovak])
+@pytest.mark.slow
 def test_the_stage_is_the_same_on_four_devices_and_lowers_for_accelerators(module, check_stage):
     config = module.get_config("tiny")
     config.data.update(size=32, leads=2)

@@ -132,6 +132,7 @@ def test_the_network_changes_the_first_guess(model, rain):
     assert 0.005 < np.abs(model.flow(rain.values) - guess).mean() < 0.5
 
 
+@pytest.mark.slow
 def test_a_continental_grid_fits_in_memory(model):
     """By the compiler's own count for the first guess and for extrapolation in one call."""
 
@@ -146,6 +147,7 @@ def test_a_continental_grid_fits_in_memory(model):
     assert needs(extrapolate, field, flow, 16, 4) < 4e9
 
 
+@pytest.mark.slow
 def test_a_real_volume_beats_persistence(model, real_data):
     volume = open_rain(real_data / "volumes" / "czsk_20110815.nc")
     forecast = model.predict(volume[:8], 2)["precip_rate"].fillna(0).values

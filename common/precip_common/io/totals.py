@@ -87,7 +87,7 @@ def settle(
         runs = np.split(everything, np.flatnonzero(np.diff(days)) + 1)
         if len(runs) > 1 and _rises([everything], depths):
             assume(notes, "The totals never fall, so they are read as running totals.")
-            return Differences.of(times, np.full_like(times, np.datetime64("NaT")), step)
+            return Differences.of(times, np.full_like(times, np.datetime64("NaT", "ns")), step)
         if _rises([runs[index] for index in _spread(len(runs))], depths):
             assume(notes, "The totals never fall in a day, so they are read as running from 0 UTC.")
             return Differences.of(times, days, step)

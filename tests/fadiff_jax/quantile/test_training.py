@@ -76,6 +76,7 @@ def test_members_that_are_all_twice_too_wet_lose_their_error_in_every_term():
     )
 
 
+@pytest.mark.slow
 def test_the_quantiles_on_many_devices(drawn, check_stage):
     check_stage(stages.quantile_stage(SETTINGS, [drawn, drawn]))
 

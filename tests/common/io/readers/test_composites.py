@@ -70,7 +70,7 @@ def test_each_odim_dataset_has_its_own_time(write_hdf5, tmp_path):
     nodes = odim_nodes("ACRR", "what")
     nodes |= {"dataset2/what": span("113500", "114500"), "dataset2/data1/data": RAW}
     opened = open_rain(write_hdf5(tmp_path / "a.h5", nodes))
-    assert_array_equal(opened["time"], NOON - np.array([15, 0]))
+    assert_array_equal(opened["time"], NOON - np.array([15, 0], "m8[m]"))
     assert_array_equal(opened[:, 1, 0], [66, 44])
     assert "forecast_reference_time" not in opened.coords
 
@@ -86,7 +86,7 @@ def test_a_run_of_the_dwd_keeps_its_analysis_and_its_reference_time(write_hdf5, 
         }
         write_hdf5(tmp_path / name, nodes)
     opened = open_rain(tmp_path)
-    assert_array_equal(opened["time"], NOON + np.array([0, 5]))
+    assert_array_equal(opened["time"], NOON + np.array([0, 5], "m8[m]"))
     assert opened["forecast_reference_time"] == NOON
 
 
@@ -144,7 +144,7 @@ def test_knmi(write_hdf5, degrees_of, tmp_path, quantity, formula, missing, valu
         nodes[f"image{n}"]["image_datetime_valid"] = f"01-JUN-2024;12:0{5 * n - 5}:00.000"
     nodes["overview"]["product_datetime_end"] = "01-JUN-2024;14:00:00.000"
     run = open_rain(write_hdf5(tmp_path / "a.h5", nodes))
-    assert_array_equal(run["time"], NOON + np.array([0, 5]))
+    assert_array_equal(run["time"], NOON + np.array([0, 5], "m8[m]"))
     assert_array_equal(run[1], opened[0])
     assert run["forecast_reference_time"] == NOON
 

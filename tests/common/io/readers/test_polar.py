@@ -137,7 +137,7 @@ def test_several_radars_of_which_each_is_down_once(write_volume, tmp_path):
     for seconds in 50, 650, 950:
         write_volume(f"east{seconds}", seconds, longitude=11.0, height=600.0)
     volume = open_rain(tmp_path, levels=(1000, 1500), radius=45_000).load()
-    assert_array_equal(volume["time"], NOON + np.arange(0, 20, 5))
+    assert_array_equal(volume["time"], NOON + np.arange(0, 20, 5).astype("m8[m]"))
     assert volume["z"].attrs["reference_altitude"] == 100
     proj = pyproj.Proj(volume["crs"].attrs["crs_wkt"])
     for longitude, expected in (10, [40, 40, np.nan, 40]), (11, [40, np.nan, 40, 40]):
@@ -215,7 +215,7 @@ def test_truncated_conflicting_and_far_volumes_are_gaps(write_volume, tmp_path):
     write_volume("rival.h5", 300, sweeps=(1, 2))
     write_volume("far.h5", 900, longitude=100.0)
     opened = open_rain(tmp_path, **SMALL)
-    assert_array_equal(opened["time"], NOON + np.array([0, 10, 15]))
+    assert_array_equal(opened["time"], NOON + np.array([0, 10, 15], "m8[m]"))
     assert opened.shape[2:] == (90, 90)
     for words in r"cut\.h5.*truncated", r"rival\.h5 have the duplicate", r"far\.h5: Its radar":
         assert re.search(words, opened.attrs["skipped_files"])
@@ -286,9 +286,9 @@ def test_sweeps_join_their_cycle_though_the_upper_elevations_vary(write_volume):
         for cycle, elevations in enumerate(cycles)
         for n, elevation in enumerate(elevations)
     ]
-    assert_array_equal(open_rain(files[:8], **SMALL)["time"], NOON + np.array([0, 5]))
+    assert_array_equal(open_rain(files[:8], **SMALL)["time"], NOON + np.array([0, 5], "m8[m]"))
     rolling = open_rain(files[2:-3], **SMALL)  # the first is partly deleted, the last arriving
-    assert_array_equal(rolling["time"], NOON + np.array([5, 10]))
+    assert_array_equal(rolling["time"], NOON + np.array([5, 10], "m8[m]"))
     assert_array_equal(rolling[0], open_rain(files[4:8], **SMALL)[0])
     assert "3-0: Its volume lacks" in rolling.attrs["skipped_files"]
 
@@ -373,4 +373,6 @@ def test_a_real_mosaic_agrees_with_py_arts_grid(real_data):
 
 def test_a_real_series_has_a_regular_time_axis(real_data):
     times = open_rain(real_data / "polar" / "odim" / "czbrd_series")["time"]
-    assert_array_equal(times, np.datetime64("2011-08-15T00:00") + np.arange(0, 50, 5))
+    assert_array_equal(
+        times, np.datetime64("2011-08-15T00:00") + np.arange(0, 50, 5).astype("m8[m]")
+    )
