@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from einops import reduce
 from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy import ndimage
 
@@ -38,6 +39,7 @@ from precip_common.verification import THRESHOLDS, Scores, baselines
 
 SIZE, FIELDS, MEMBERS = 320, 2, 8
 COLUMNS = {"crps": "CRPS", "rmse": "RMSE", "spectral_distance": "spectrum"}
+HEADINGS = [*COLUMNS.values(), "peaks", "ms"]
 Method = Callable[[Case], np.ndarray]  # north-up (member, time, y, x)
 Rows = Iterator[list[Any]]  # the heading first
 
@@ -66,22 +68,31 @@ def peers(factor: int) -> dict[str, Method]:
     return {"conserving bicubic": bicubic, "RainFARM": rainfarm}
 
 
+def peaks(rain: np.ndarray) -> float:
+    """The mean of the heaviest pixels of blocks of 16 x 16."""
+    height, width = (side // 16 * 16 for side in rain.shape[-2:])
+    blocks = np.nan_to_num(rain[..., :height, :width])
+    return reduce(blocks, "... (h i) (w j) -> ... h w", "max", i=16, j=16).mean()
+
+
 def score(method: Method, events: list[list[Case]]) -> list[float]:
-    """The `COLUMNS`, and the median milliseconds of CPU per field."""
+    """The `COLUMNS`, the members' `peaks` over the radar's, and the median ms of CPU a field."""
     rows, seconds = [], []
     for event in events:
-        scores = Scores(THRESHOLDS, spectra=True)
+        scores, tops = Scores(THRESHOLDS, spectra=True), np.zeros(2)
         for case in event:
             began = time.process_time()
             members = method(case)
             seconds.append(time.process_time() - began)
             scores.add(members, case.truth, case.grid.spacing)
-        rows.append([np.nanmean(scores.result()["pooled"][name]) for name in COLUMNS])
+            tops += peaks(members), peaks(case.truth)
+        pooled = scores.result()["pooled"]
+        rows.append([*(np.nanmean(pooled[name]) for name in COLUMNS), tops[0] / tops[1]])
     return [*np.exp(np.log(rows).mean(0)), round(1000 * np.median(seconds))]
 
 
 def factors(model: Downscaler, files: list[Path]) -> Rows:
-    yield ["factor", "method", *COLUMNS.values(), "ms"]
+    yield ["factor", "method", *HEADINGS]
     fields = [frames(file) for file in files]
     for factor in (2, 5, 10, 16):
         events = [[coarsened(field, 0, factor=factor) for field in event] for event in fields]
@@ -98,11 +109,13 @@ def without(model: Downscaler, part: str) -> Downscaler:
 
 
 def parts(model: Downscaler, files: list[Path]) -> Rows:
-    yield ["", *COLUMNS.values(), "ms"]
+    yield ["", *HEADINGS]
     events = [[coarsened(field, 0) for field in frames(file)] for file in files]
     methods = peers(4) | {
         "model": ours(model),
         "first stage alone": ours(model, members=0),
+        "draws without quantiles": ours(model.with_settings({"sampler.coupled": False})),
+        "Gaussian quantiles": ours(without(model, "diffusion/quantiles")),
         "Gaussian noise for the denoiser": ours(without(model, "diffusion/unet")),
         "3 calls of the solver": ours(model, calls=3),
         "no roughness": ours(without(model, "first/roughness/Conv_0")),
@@ -169,7 +182,7 @@ def upslope(*_: Any) -> Rows:
         "flat": given(terrain=true.copy(data=0 * true.values + 1500)),
         "none": given(),
     }.items():
-        yield [name, *score(method, events)[:-1]]
+        yield [name, *score(method, events)[: len(COLUMNS)]]
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ from jax.scipy.ndimage import map_coordinates
 from edgegeo_jax.grids import capped
 from edgegeo_jax.model import EdgeGeoDiff, Guide
 from edgegeo_jax.noise import paired
-from edgegeo_jax.settings import FACTOR
+from edgegeo_jax.quantiles import couple
+from edgegeo_jax.settings import FACTOR, GROUP
 from precip_common.backend import Params
 from precip_common.errors import InputError
 from precip_common.numerics.layers import from_patches
@@ -32,6 +33,7 @@ def draw_member(
     *,
     factor: int = FACTOR,
     calls: int = 1,
+    coupled: bool = True,
 ) -> jax.Array:
     """One member (factor y, factor x) in mm/h. It jits, maps and differentiates.
 
@@ -39,7 +41,7 @@ def draw_member(
     `sampler.keyed` is on.
 
     Args:
-        model: static, as are `factor` and `calls`.
+        model: static, as are `factor`, `calls` and `coupled`.
         params: those of the stages `first` and `diffusion`.
         key: shared by an ensemble's members.
         coarse: (y, x) in mm/h, north-up, with no NaN: see `grids.fill_missing`.
@@ -48,6 +50,7 @@ def draw_member(
         elevation: (factor y, factor x) in metres, NaN where unknown.
         factor: how many times finer each side becomes.
         calls: of the denoiser; 0 is the paper's chain.
+        coupled: as `sampler.coupled`. The member's whole group is then drawn.
     """
     chex.assert_shape([coarse, spacing], [(None, None), (2,)])
     rain = coarse
@@ -56,11 +59,13 @@ def draw_member(
         cells, ground = jnp.pad(rain, extra, "edge"), None
         if elevation is not None:
             ground = jnp.pad(resample(elevation, factor, drawn), FACTOR * extra, "edge")
-        guide = guide_tile(model, params, (cells, ground, jnp.asarray(spacing) / drawn))
-        start, chain = pass_keys(key, index)
-        noise = paired(start, member, guide.centre.shape[1:])
-        job = guide, noise, chain, member, jnp.arange(cells.size).reshape(cells.shape)
-        fine = sample_tile(model, calls, params, job)
+        size = GROUP if coupled and model.settings.quantiles and not index else 1
+        job = cells, ground, jnp.asarray(spacing) / drawn
+        guide = guide_tile(model, index > 0, size > 1, params, job)
+        (start, chain), group = pass_keys(key, index), member // size * size + jnp.arange(size)
+        noise = jax.vmap(paired, (None, 0, None))(start, group, guide.centre.shape[1:])
+        draw = guide, noise, chain, group, jnp.arange(cells.size).reshape(cells.shape)
+        fine = sample_tile(model, calls, params, draw)[member % size]
         rain = rebin(fine[: FACTOR * height, : FACTOR * width], drawn, kept)
     return rain
 
@@ -118,22 +123,36 @@ def estimate_tile(model: EdgeGeoDiff, params: Params, job: tuple[Any, ...]) -> j
     return capped(model.finish(mean[0], coarse), coarse)
 
 
-def guide_tile(model: EdgeGeoDiff, params: Params, job: tuple[Any, ...]) -> Guide:
-    """What members share. `job` is the coarse rain, and the fine grid's elevation and spacing."""
+def guide_tile(
+    model: EdgeGeoDiff, brief: bool, coupled: bool, params: Params, job: tuple[Any, ...]
+) -> Guide:
+    """What members share. `job` is the coarse rain, and the fine grid's elevation and spacing.
+
+    A second pass is `brief`: it runs for each member, and its input is itself only a draw.
+    """
     coarse, elevation, spacing = jax.tree.map(lambda array: array[None], job)
-    estimate = model.estimate(params["first"], coarse, spacing)
-    return model.guide(params["diffusion"], coarse, estimate, elevation, spacing)
+    estimate = model.estimate(params["first"], coarse, spacing, brief)
+    guide = model.guide(params["diffusion"], coarse, estimate, elevation, spacing)
+    return guide if coupled else guide._replace(quantiles=None)
 
 
 def sample_tile(model: EdgeGeoDiff, calls: int, params: Params, job: tuple[Any, ...]) -> jax.Array:
-    """One member (y, x). `job` is a guide, noise, the chain's key, a member and cells' numbers."""
-    guide, noise, key, member, cells = job
+    """Members (member, y, x), which are one whole group if the guide has quantiles.
 
-    def fresh_noise(step: jax.Array) -> jax.Array:
-        """Keyed by cell, so that overlapping tiles draw the same values. A pair's are opposite."""
-        base = jax.random.fold_in(key, step)
-        draw = jax.vmap(lambda n: paired(jax.random.fold_in(base, n), member, (FACTOR**2,)))
-        return from_patches(jax.vmap(draw)(cells), FACTOR)[None, ..., 0]
+    `job` is that guide, their noise, the chain's key, their numbers and the cells' numbers.
+    """
+    guide, noises, key, members, cells = job
 
-    fine = model.sample(params["diffusion"], guide, noise[None], calls, fresh_noise)
-    return capped(fine, guide.coarse)[0]
+    def draw(noise: jax.Array, member: jax.Array) -> jax.Array:
+        def fresh_noise(step: jax.Array) -> jax.Array:
+            """Keyed by cell, so that overlapping tiles draw the same values."""
+            base = jax.random.fold_in(key, step)
+            cell = jax.vmap(lambda n: paired(jax.random.fold_in(base, n), member, (FACTOR**2,)))
+            return from_patches(jax.vmap(cell)(cells), FACTOR)[None, ..., 0]
+
+        return model.sample(params["diffusion"], guide, noise[None], calls, fresh_noise)
+
+    fine = jax.lax.map(lambda own: draw(*own), (noises, members))
+    if guide.quantiles:
+        fine = couple(fine, guide.quantiles, guide.coarse, guide.scale, model.temperature)
+    return capped(fine, guide.coarse)[:, 0]

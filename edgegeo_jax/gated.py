@@ -25,6 +25,7 @@ class Gates(NamedTuple):
     stem: jax.Array
     gains: list[jax.Array]  # for the first convolution, and for each block
     direct: jax.Array  # for each pixel's own noise
+    hidden: jax.Array  # what they were all computed from
 
 
 class GateConditioner(nn.Module):
@@ -52,7 +53,7 @@ class GateConditioner(nn.Module):
         x += nn.Conv(s.width, (3, 3), dtype=dtype)(nn.silu(x))
         hidden = nn.silu(x)
         gains = [head(hidden, s.width, f"gain_{index}") for index in range(s.blocks + 1)]
-        return Gates(head(x, s.width, "stem"), gains, head(hidden, FACTOR**2, "direct"))
+        return Gates(head(x, s.width, "stem"), gains, head(hidden, FACTOR**2, "direct"), hidden)
 
 
 class Gated(nn.Module):

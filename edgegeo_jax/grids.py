@@ -3,13 +3,13 @@
 `coarsen` and `repeat` take NumPy and JAX arrays alike.
 """
 
+import functools
 from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import reduce
 from scipy import ndimage
 
 from edgegeo_jax.settings import FACTOR
@@ -55,14 +55,17 @@ def conserve(fine: jax.Array, coarse: jax.Array) -> jax.Array:
     factor = fine.shape[-1] // coarse.shape[-1]
     chex.assert_shape(fine, (..., *(factor * side for side in coarse.shape[-2:])))
     fine = jnp.maximum(fine, 0)
-    fine = jnp.where(repeat(coarsen(fine, factor) < 1e-12, factor), 1, fine)
-    return fine * repeat(coarse / coarsen(fine, factor), factor)
+    empty = (means := coarsen(fine, factor)) < 1e-12
+    gain = jnp.where(empty, 0, coarse / jnp.where(empty, 1, means))
+    return fine * repeat(gain, factor) + repeat(jnp.where(empty, coarse, 0), factor)
 
 
 def capped(fine: jax.Array, coarse: jax.Array) -> jax.Array:
     """Draws a cell's pixels towards its value until none is a spike. Its mean is kept."""
-    above = reduce(fine, "... (h i) (w j) -> ... h w", "max", i=FACTOR, j=FACTOR) - coarse
-    around = jnp.stack(neighbours(coarse)).max(0)
+    largest = functools.partial(functools.reduce, jnp.maximum)  # faster on a CPU than a reduction
+    rows = largest(fine[..., row::FACTOR, :] for row in range(FACTOR))
+    above = largest(rows[..., column::FACTOR] for column in range(FACTOR)) - coarse
+    around = largest(neighbours(coarse))
     room = jnp.maximum(jnp.minimum(SPIKE * around + SPECKLE, CEILING) - coarse, 0)
     cut = jnp.where(above > room, 1 - room / jnp.maximum(above, 1e-6), 0)
     return fine + repeat(cut) * (repeat(coarse) - fine)

@@ -8,6 +8,7 @@ from einops import rearrange
 
 from edgegeo_jax.first_stage import usual_spread
 from edgegeo_jax.grids import error_size, laplacian, neighbours, repeat
+from edgegeo_jax.quantiles import CHANCES, Quantiles
 from precip_common.numerics.layers import masked_mean
 
 HAAR_LEVELS = 4
@@ -75,6 +76,16 @@ def relative_loss(error: jax.Array, coarse: jax.Array) -> jax.Array:
     return _mean((error / repeat(error_size(coarse))) ** 2)
 
 
+def window_loss(error: jax.Array, coarse: jax.Array) -> jax.Array:
+    """As `relative_loss`, but the unit is mostly the whole window's `error_size`.
+
+    A field's RMSE is decided in its heaviest cells, which `relative_loss` counts no more than any.
+    """
+    size, wet = error_size(coarse), coarse > 0
+    window = jnp.sqrt((_mean(size**2 * wet) + 1e-3) / (_mean(wet) + 1e-3))[:, None, None]
+    return _mean((error / repeat(size**0.3 * window**0.7)) ** 2)
+
+
 def spread_loss(error: jax.Array, spread: jax.Array, counted: jax.Array) -> jax.Array:
     """Laplace's negative log-likelihood, which is least where `spread` is the mean of |error|."""
     chex.assert_rank(error, 3)
@@ -89,6 +100,18 @@ def pair_score(one: jax.Array, other: jax.Array, truth: jax.Array) -> jax.Array:
 def crps_loss(fields: list[jax.Array], coarse: jax.Array) -> jax.Array:
     """The `pair_score` of two members and the truth, in units of the cell's `error_size`."""
     return _mean(pair_score(*fields) / repeat(error_size(coarse)))
+
+
+def quantile_loss(
+    quantiles: Quantiles, truth: jax.Array, observed: jax.Array, coarse: jax.Array
+) -> jax.Array:
+    """The pinball loss, which is the CRPS of members at those quantiles, in units of `error_size`.
+
+    It leaves their mean to a squared error, since it would draw it towards the median.
+    """
+    error = (truth - jax.lax.stop_gradient(quantiles.mean) * quantiles.shares) * observed
+    pinball = 2 * error * (CHANCES[:, None, None, None] - (error < 0))
+    return _mean(pinball.mean(0) / repeat(error_size(coarse)))
 
 
 def smoothness(spread: jax.Array, coarse: jax.Array) -> jax.Array:

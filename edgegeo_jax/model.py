@@ -1,7 +1,7 @@
 """The two stages as pure functions on batches of rain in mm/h, for training and prediction."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from edgegeo_jax.first_stage import TRACE, Conserving, Estimate, Interpolation, PreHFAN
 from edgegeo_jax.gated import GateConditioner, Gated, Gates
 from edgegeo_jax.grids import coarsen, conserve, error_size, laplacian, repeat, root
+from edgegeo_jax.quantiles import QuantileHead, Quantiles
 from edgegeo_jax.settings import Model
 from edgegeo_jax.targets import Noise, Shortcut, Target, Velocity
 from edgegeo_jax.terrain import terrain_channels
@@ -92,6 +93,7 @@ class Guide(NamedTuple):
     centre: jax.Array
     scale: jax.Array
     context: Context | Gates
+    quantiles: Quantiles | None = None
 
 
 class Dropout(NamedTuple):
@@ -152,11 +154,25 @@ class EdgeGeoDiff:
         first, second = jax.random.split(key)
         context, conditioner = self._second[0].init_with_output(first, conditions)
         unet = self._second[1].init(second, estimate.mean, jnp.zeros(1), context)
-        return {"conditioner": conditioner["params"], "unet": unet["params"]}
+        params = {"conditioner": conditioner["params"], "unet": unet["params"]}
+        if self.settings.quantiles:
+            inputs = self._head_inputs(coarse, estimate, context)
+            params["quantiles"] = QuantileHead().init(key, *inputs)["params"]
+        return params
 
-    def estimate(self, params: Params, coarse: jax.Array, spacing: jax.Array) -> Estimate:
-        """The first stage. `spacing` (batch, 2) is that of the fine pixels, in metres."""
-        return apply(self._first, params, coarse, spacing)
+    def estimate(
+        self, params: Params, coarse: jax.Array, spacing: jax.Array, brief: bool = False
+    ) -> Estimate:
+        """The first stage. `spacing` (batch, 2) is that of the fine pixels, in metres.
+
+        If `brief`, it stops after `settings.brief` blocks, and the denoiser makes up for the rest.
+        """
+        network, first = self._first, self.settings.first
+        if brief and self.settings.brief and first.network == "conserving":
+            network = network.clone(
+                settings=replace(first, widths=first.widths[: self.settings.brief])
+            )
+        return apply(network, params, coarse, spacing)
 
     def frame(self, estimate: Estimate) -> tuple[jax.Array, jax.Array]:
         """The centre and the scale of the diffused state."""
@@ -184,7 +200,11 @@ class EdgeGeoDiff:
         """Runs the terrain and edge encoders."""
         conditions = self._conditions(estimate, elevation, spacing)
         context = apply(self._second[0], params["conditioner"], conditions)
-        return Guide(coarse, *self.frame(estimate), context)
+        quantiles = None
+        if self.settings.quantiles:
+            inputs = self._head_inputs(coarse, estimate, context)
+            quantiles = apply(QuantileHead(compute_dtype()), params["quantiles"], *inputs)
+        return Guide(coarse, *self.frame(estimate), context, quantiles)
 
     def state(self, guide: Guide, fine: jax.Array) -> jax.Array:
         """The clean state that stands for the rain `fine`."""
@@ -234,6 +254,12 @@ class EdgeGeoDiff:
         if self.settings.conserve:
             return conserve(fine, coarse)
         return jnp.maximum(fine, 0) * repeat(coarse > 0)
+
+    def _head_inputs(
+        self, coarse: jax.Array, estimate: Estimate, gates: Gates
+    ) -> tuple[jax.Array, ...]:
+        known = [x for x in (gates.hidden, estimate.features) if x is not None]
+        return jnp.concatenate(known, -1), coarse, estimate.mean, self.frame(estimate)[1]
 
     def _conditions(
         self, estimate: Estimate, elevation: jax.Array | None, spacing: jax.Array

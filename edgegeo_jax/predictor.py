@@ -14,7 +14,7 @@ from edgegeo_jax.elevation import Elevation, Terrain
 from edgegeo_jax.grids import CEILING
 from edgegeo_jax.model import EdgeGeoDiff, Scales
 from edgegeo_jax.passes import Pass
-from edgegeo_jax.settings import FACTOR, Settings
+from edgegeo_jax.settings import FACTOR, Sampler, Settings
 from precip_common.errors import InputError
 from precip_common.fields import Field, Forecast, Grid, to_field
 from precip_common.fields.description import SERVED_FACTOR
@@ -83,12 +83,14 @@ class Downscaler(Predictor[Settings]):
         for note in notes.values():
             log.warning(note)
         elevation = self.elevation(terrain, grid) if count else None
+        sampler = self._sampler(calls)
         if field.members is None:
             labels = np.arange(count) if count else None
             size = max(VALUES_AT_ONCE // (max(factor, FACTOR) ** 2 * coarse.size), 1)
             groups = [(coarse, range(count)[k : k + size]) for k in range(0, count or 1, size)]
         else:
-            labels = field.members
+            # Members of different rain have no quantiles to share.
+            labels, sampler = field.members, dataclasses.replace(sampler, coupled=False)
             if members and members != len(labels):
                 log.warning("The input has %d members, and so has the output.", len(labels))
             numbered = labels.dtype.kind in "iu" and labels.min() >= 0
@@ -97,7 +99,7 @@ class Downscaler(Predictor[Settings]):
 
         def draw() -> Iterator[np.ndarray]:
             for frames, group in groups:
-                refine = self._refiner(elevation, grid.spacing, group, seed, calls, factor)
+                refine = self._refiner(elevation, grid.spacing, group, seed, sampler, factor)
                 fine = np.empty((len(group) or 1, len(frames), *grid.shape), "float32")
                 for index, time in enumerate(field.times):
                     fine[:, index] = refine(frames[index], time)
@@ -122,7 +124,12 @@ class Downscaler(Predictor[Settings]):
 
         `elevation` and `spacing` are the fine grid's.
         """
-        return self._refiner(elevation, spacing, members, seed, calls, factor)(coarse, time)
+        sampler = self._sampler(calls)
+        return self._refiner(elevation, spacing, members, seed, sampler, factor)(coarse, time)
+
+    def _sampler(self, calls: int | None) -> Sampler:
+        sampler = self.settings.sampler
+        return sampler if calls is None else dataclasses.replace(sampler, calls=calls)
 
     def _refiner(
         self,
@@ -130,13 +137,11 @@ class Downscaler(Predictor[Settings]):
         spacing: tuple[float, float],
         members: Sequence[int],
         seed: int,
-        calls: int | None,
+        sampler: Sampler,
         factor: int,
     ) -> Callable[[np.ndarray, np.datetime64 | None], np.ndarray]:
         """`refine` for one frame after another. In a second pass each member has its own input."""
-        sampler, passes = self.settings.sampler, []
-        sampler = sampler if calls is None else dataclasses.replace(sampler, calls=calls)
-        make = functools.partial(Pass, self.model, self.params, sampler, seed)
+        make, passes = functools.partial(Pass, self.model, self.params, sampler, seed), []
         for index, (given, kept) in enumerate(cascade.plan(factor)):
             drawn, ground = FACTOR * given, None
             if elevation is not None:

@@ -12,6 +12,7 @@ from precip_common.settings import (
 )
 
 FACTOR = 4  # fine pixels along a coarse cell's side, in one pass of the networks
+GROUP = 8  # members that share out each pixel's quantiles
 TERRAIN_FACTORS = (
     "elevation",
     "slope",
@@ -109,6 +110,8 @@ class Model:
     prediction: str = "noise"  # noise, on the paper's chain; velocity or shortcut: see `targets`
     chain_steps: int = 1500
     conserve: bool = False  # scale every coarse cell's pixels to its value
+    brief: int = 0  # blocks of a conserving first stage that a second pass runs; 0 for all
+    quantiles: bool = False  # predict each pixel's, for groups of members to take: see `quantiles`
 
     @property
     def uses_terrain(self) -> bool:
@@ -117,6 +120,9 @@ class Model:
     def __post_init__(self) -> None:
         require_choice("model.space", self.space, ("linear", "relative", "root"))
         require_choice("model.prediction", self.prediction, ("noise", "velocity", "shortcut"))
+        needed = self.space == "root" and self.unet.network == "gated" and self.conserve
+        if self.quantiles and not needed:
+            raise InputError("model.quantiles needs space=root, unet.network=gated and conserve.")
         for name in self.terrain_factors:
             require_choice("A terrain factor", name, TERRAIN_FACTORS)
 
@@ -135,12 +141,14 @@ class FirstLoss:
 
 @dataclass(frozen=True)
 class DiffusionLoss:
-    """Weights of the second stage's terms. All but the first score members: see `losses`."""
+    """Weights of the second stage's terms: see `losses`."""
 
     denoising: float = 1.0
     crps: float = 0.0
     texture: float = 0.0
     spectrum: float = 0.0
+    quantiles: float = 0.0  # this and the next count only with `model.quantiles`
+    mean: float = 0.0
 
     @property
     def scores_members(self) -> bool:
@@ -171,6 +179,7 @@ class Sampler:
     overlap: int = 32
     keyed: bool = False  # noise from a JAX key, as in `cascade.draw_member`; or else from NumPy
     temperature: float = 1.0  # scales a member's departure from the first stage
+    coupled: bool = True  # members take the pixels' quantiles, if the model predicts them
     lifetime: float = 0.0  # minutes that the detail in a 4 km cell lasts; 0 draws each time anew
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """The two training stages, and the scales that are measured before each."""
 
-import dataclasses
+import functools
 import logging
 
 import jax
@@ -17,6 +17,7 @@ from precip_common.training.run import Run
 from precip_common.training.stage import VALIDATING, Batch, Examples, Params, Stage, Terms
 
 MEASURED_EXAMPLES = 256
+BRIEF_EVERY = 5  # one step in so many trains the denoiser for a second pass
 
 
 def train(settings: Settings, run: Run) -> None:
@@ -77,7 +78,9 @@ def diffusion_stage(
 
     def loss(params: Params, batch: Batch, key: jax.Array, step: jax.Array) -> Terms:
         coarse, observed, fine = batch["coarse"], *_truth(batch)
-        estimate = model.estimate(first, coarse, batch["spacing"])
+        full = functools.partial(model.estimate, first, coarse, batch["spacing"])
+        brief = functools.partial(full, brief=True)
+        estimate = jax.lax.cond(step % BRIEF_EVERY, full, brief) if settings.model.brief else full()
         guide = model.guide(params, coarse, estimate, batch.get("elevation"), batch["spacing"])
         counted = observed & model.uncertain(coarse)
         clean = model.state(guide, fine) * observed
@@ -92,11 +95,16 @@ def diffusion_stage(
         )
         error = output - model.target.wanted(clean, noise, levels)
         terms = {"denoising": (jnp.abs(error) ** settings.train.norm * counted).mean((1, 2))}
+        weight = losses.smoothness(estimate.spread, coarse)
+        if guide.quantiles:
+            terms["quantiles"] = weight * losses.quantile_loss(
+                guide.quantiles, fine, observed, coarse
+            )
+            terms["mean"] = losses.window_loss((guide.quantiles.mean - fine) * observed, coarse)
         if settings.train.diffusion_loss.scores_members:
             noises = jax.random.normal(keys[3], (len(fine), 2, *fine.shape[1:]))
             pair = [model.sample(params, guide, noises[:, k], 1) * observed for k in range(2)]
             roots = [root(field) for field in (*pair, fine)]
-            weight = losses.smoothness(estimate.spread, coarse)
             terms["crps"] = weight * losses.crps_loss([*pair, fine], coarse)
             terms["texture"] = weight * losses.texture_loss(roots)
             terms["spectrum"] = losses.spectrum_loss(roots)
@@ -134,7 +142,7 @@ def measure_scales(model: EdgeGeoDiff, first: Params, examples: Examples) -> dic
 
 def _weighted(terms: Terms, loss: FirstLoss | DiffusionLoss) -> Terms:
     """The terms that have a weight, and their weighted sum."""
-    weights = {name: weight for name, weight in dataclasses.asdict(loss).items() if weight}
+    weights = {name: weight for name in terms if (weight := getattr(loss, name))}
     zero = jnp.zeros_like(next(iter(terms.values())))
     total = sum((weight * terms[name] for name, weight in weights.items()), zero)
     return {name: terms[name] for name in weights} | {"loss": total}

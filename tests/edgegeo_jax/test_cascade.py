@@ -45,6 +45,18 @@ def test_two_passes_keep_members_apart(shipped, rain):
     assert_allclose(coarsen(refine(members=0).precip_rate.values, 10), rain[:, 6:10, 6:10], 1e-5)
 
 
+def test_a_second_pass_runs_a_short_first_stage(shipped, rain):
+    def convolutions(brief):
+        guide = functools.partial(cascade.guide_tile, shipped.model, brief, False)
+        program = jax.make_jaxpr(guide)(shipped.params, (rain.values[0], None, np.ones(2)))
+        return str(program).count("conv_general_dilated")
+
+    model = shipped.settings.model
+    assert (
+        convolutions(False) - convolutions(True) == 2 * len(model.first.widths[model.brief :]) > 0
+    )
+
+
 def test_two_passes_beat_interpolation(shipped):
     truth = open_sample().fillna(0).values[12, 48:112, 112:176]
     coarse, crps = coarsen(truth, 16), []

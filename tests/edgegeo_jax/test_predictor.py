@@ -107,7 +107,8 @@ def test_an_ensemble_is_refined_member_by_member(shipped, rain, labelled, monkey
     result = shipped.predict(ensemble)
     fine = result["precip_rate"]
     assert result["forecast_reference_time"] == start
-    assert_array_equal(fine[1], refined(shipped, labelled(2 * rain))[1])
+    alone = shipped.with_settings({"sampler.coupled": False})
+    assert_array_equal(fine[1], refined(alone, labelled(2 * rain))[1])
     assert_array_equal(refined(shipped, ensemble[2:], members=None), fine[2:])
     assert_allclose(coarsen(refined(shipped, ensemble, members=0).values), ensemble, rtol=1e-5)
     monkeypatch.setattr(predictor, "VALUES_AT_ONCE", 1)

@@ -81,8 +81,8 @@ def test_the_diffusion_stage_on_many_devices(check_stage, examples, monkeypatch)
 @pytest.mark.slow
 def test_the_shortcut_on_many_devices(check_stage, examples):
     gated = Denoiser(4, (1,), 1, 0, 0.0, 4, geo_encoder=False, network="gated")
-    model = Model(BICUBIC, gated, prediction="shortcut")
-    settings = Settings(model=model, train=Train(diffusion_loss=DiffusionLoss(0, 1, 1, 1)))
+    model = Model(BICUBIC, gated, (), True, "root", "shortcut", conserve=True, quantiles=True)
+    settings = Settings(model=model, train=Train(diffusion_loss=DiffusionLoss(0, *[1] * 5)))
     check_stage(stages.diffusion_stage(settings, Scales(10), {}, examples, examples))
 
 

@@ -32,7 +32,7 @@ RECIPES = {
         "model.first.roughness=0 model.prediction=velocity model.unet.network=unet "
         "model.unet.local=True model.unet.edge_module=True model.unet.edge_window=4 "
         "train.diffusion_loss.crps=0 train.diffusion_loss.texture=0 "
-        "train.diffusion_loss.spectrum=0",
+        "train.diffusion_loss.spectrum=0 model.brief=0 model.quantiles=False",
     ),
 }
 pytestmark = pytest.mark.parametrize("package", RECIPES)
