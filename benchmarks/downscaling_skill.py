@@ -1,4 +1,4 @@
-"""python -m benchmarks.downscaling_skill TABLE [EVENTS]: the tables of docs/downscaling.md.
+"""python -m benchmarks.downscaling_skill TABLE [EVENTS]: the tables of docs/weights.md.
 
 Each file of EVENTS gives two fields from its wetter half, in its wettest 320 x 320 pixels. Scores
 pool an event's fields, and a table has their geometric means over the events.

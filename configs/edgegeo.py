@@ -5,7 +5,7 @@
 
 It takes 14,600 steps of the first stage and 500,000 of the U-Net, which the paper ran on one V100.
 The paper reports a PSNR of 52.04 dB and an RMSE of 0.312 mm/h on data that is not public. We have
-not trained this size. `:small` is the same recipe for 4 minutes of one CPU core.
+not trained this size. `:small` is the same recipe for 11 minutes of one CPU core.
 docs/downscaling.md has its scores, and lists the ablations.
 """
 

@@ -3,7 +3,7 @@
     python -m fadiff_jax.main --config=configs/nowcast.py --config.data.path=DIR
 
 It takes under an hour of one CPU core, and 3 GB of disk. `nowcast.py:tune` fine-tunes the shipped
-weights in a ninth of the steps. docs/nowcast.md has the scores.
+weights in a ninth of the steps. docs/weights.md has the scores.
 """
 
 from ml_collections import ConfigDict
