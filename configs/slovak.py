@@ -22,17 +22,16 @@ def get_config(variant: str = "") -> ConfigDict:
     config = to_config(Settings())
     config.train.motion.remat = True  # or else the batch keeps 28 GB of activations
     if variant == "small":
-        config.data.update(size=48, leads=12)
+        config.data.update(size=32, leads=8)
         config.quality.opening = 0  # composites come cleaned
-        config.model.update(history=2, width=8, depth=3)
+        config.model.update(history=4, width=8, depth=2)
         config.train.scales = 4
         config.train.motion.update(
-            steps=4000,
-            batch=4,
-            learning_rate=1e-3,
-            decay=0.8,
+            steps=6000,
+            learning_rate=2e-3,
+            decay=0.85,
             validate_every=500,
-            validation_examples=128,
+            validation_examples=256,
             remat=False,
         )
         config.evaluation.update(cases=32, size=160, scored=96)

@@ -38,19 +38,8 @@ class Convolution(nn.Module):
 
         params = self.param("Conv_0", init)
         kernel = rearrange(params["kernel"], "h w (t c) o -> t h w c o", c=x.shape[-1])
-        if x.shape[1] == 2:
-            return _of_two_times(x, kernel) + params["bias"].astype(x.dtype)
         x = jnp.pad(x, [(0, 0), (reach, reach), (1, 1), (1, 1), (0, 0)], "edge")
         return convolution_in_time(x, kernel) + params["bias"].astype(x.dtype)
-
-
-def _of_two_times(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """The same sums as one 2D convolution of both times' channels, in half the time on a CPU."""
-    before, now, after = kernel
-    kernel = jnp.block([[before + now, before], [after, now + after]])
-    x = rearrange(x, "b t h w c -> b 1 h w (t c)")
-    x = jnp.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], "edge")
-    return rearrange(convolution_in_time(x, kernel[None]), "b 1 h w (t c) -> b t h w c", t=2)
 
 
 class Block(nn.Module):

@@ -25,11 +25,11 @@ def test_the_papers_parameter_counts():
     assert counts[6:] == [1_769_728, 442_496, 110_656, 27_680]
 
 
-@pytest.mark.parametrize(("backend", "times"), [("cpu", 4), ("gpu", 4), ("cpu", 2)])
-def test_the_convolution_is_three_dimensional_with_repeated_edges(backend, times, monkeypatch):
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_convolution_is_three_dimensional_with_repeated_edges(backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(times, 5, 6, 2)), rng.normal(size=(3, 3, 3, 2))
+    x, kernel = rng.normal(size=(4, 5, 6, 2)), rng.normal(size=(3, 3, 3, 2))
     folded = kernel.transpose(1, 2, 0, 3).reshape(3, 3, 6, 1)
     params = {"params": {"Conv_0": {"kernel": folded, "bias": np.zeros(1)}}}
     found = jax.jit(Convolution(1).apply)(params, x[None])[0, ..., 0]
