@@ -30,6 +30,8 @@ def train(settings: Settings, run: Run, kind: type[FADiff] = FADiff) -> None:
             "Models with a first guess or a calibration stage only predict. Train configs/"
             "nowcast.py in a new --workdir; --config.init_from=shipped fine-tunes it."
         )
+    if settings.train.quantiles.steps:
+        raise InputError("train.quantiles.steps needs model.quantiles, as in configs/nowcast.py.")
     source = open_source(settings, settings.frames)
     run.describe(source.description)
     model = kind(settings.model, Scaling(source.description.value_range))

@@ -34,6 +34,9 @@ from precip_common.numerics import tiling
 # median, which is dry wherever rain is less likely than not.
 PATTERN = (-0.3, 0.4, 1.1, 1.8)
 SHARES = 1 - np.geomspace(1, 1e-4, 96)  # of the pixels, at which its values are matched
+# It holds no rate that has under 1 chance in 20 at its pixel. Matching alone would gather all the
+# unlikely cores of a late lead into one violent storm.
+LEAST_LIKELY = 1.645
 
 
 def seed_key(seed: int) -> jax.Array:
@@ -200,9 +203,10 @@ class _Rows:
 
         def matched() -> Iterator[np.ndarray]:
             patterns = on_devices(_pattern, None, self.outlooks)
-            for (tile, _), (pattern, sample) in zip(self.parts, patterns, strict=True):
+            for (tile, _), (pattern, sample, most) in zip(self.parts, patterns, strict=True):
                 seen = ~tile.cut(self.unknown, FACTOR)
-                yield np.array([[_match(a, b, seen) for a, b in zip(pattern, sample, strict=True)]])
+                frames = [_match(a, b, seen) for a, b in zip(pattern, sample, strict=True)]
+                yield np.minimum(frames, most)[None]
 
         best = self._blend("best", 1, matched())[0]
         packed = np.concatenate([bits[:, self.rows] for bits in self.whole.inflow])
@@ -336,11 +340,12 @@ def _pair(model: QuantileFADiff, calls: int, params: Params, job: tuple) -> jax.
 
 
 @Program
-def _pattern(_: None, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
-    """The pattern, and one fixed, evenly spread draw of every pixel. Both are [lead, y, x]."""
+def _pattern(_: None, outlook: Outlook) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """[lead, y, x] each: the pattern, a fixed, evenly spread draw, and the most that is likely."""
     outlook = _stored(outlook, jnp.float32)
     shape = outlook.centre.shape[1:]
     golden = (np.arange(np.prod(shape[2:])) * (5**0.5 - 1) / 2 % 1).reshape(shape[2:])
     shares = (np.arange(FACTOR**2).reshape(*shape[:2], 1, 1) + golden.clip(1e-3)) / FACTOR**2
     pattern = sum(jax.nn.softplus(4 * (outlook.at(score) - outlook.floor)) for score in PATTERN)
-    return to_frames(jnp.asarray(pattern)), outlook.rain(ndtri(shares).astype("float32"))
+    drawn, most = (outlook.rain(jnp.float32(z)) for z in (ndtri(shares), LEAST_LIKELY))
+    return to_frames(jnp.asarray(pattern)), drawn, most

@@ -12,6 +12,7 @@ from fadiff_jax.quantile.model import LEADS, QuantileFADiff
 from fadiff_jax.settings import Settings
 from precip_common.backend import Params
 from precip_common.datasets.archive import open_archive
+from precip_common.errors import InputError
 from precip_common.fields.description import span
 from precip_common.training.records import cached
 from precip_common.training.run import Run
@@ -22,6 +23,11 @@ Splits = list[grain.MapDataset]  # training and validation
 
 def train(settings: Settings, run: Run) -> None:
     """Caches the examples, and fits the two stages."""
+    if settings.train.autoencoder.steps or settings.train.calibration.steps:
+        raise InputError(
+            "A model with quantiles has no autoencoder or calibration stage. Leave their steps at "
+            "0, and set train.quantiles.steps and train.denoiser.steps."
+        )
     archive = open_archive(settings.data, settings.history + LEADS)
     steps = span([series.step or 0 for series in forecastable(archive.splits["train"])])
     run.describe(replace(archive.description, time_step=steps))

@@ -107,3 +107,13 @@ def test_a_forecast_never_replaces_its_input(run, tmp_path):
     before = (tmp_path / "rain.nc").read_bytes()
     assert run(NOWCAST, "--mode=predict", "--input=rain.nc", "--output=rain.nc") == 2
     assert (tmp_path / "rain.nc").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("config", "stage"),
+    [("nowcast", "autoencoder"), ("nowcast", "calibration"), ("sevir", "quantiles")],
+)
+def test_steps_for_a_stage_that_the_model_lacks_are_refused(cli, config, stage, tmp_path, capsys):
+    flags = f"--config=configs/{config}.py:tiny", f"--config.train.{stage}.steps=5"
+    assert cli("fadiff_jax", *flags, f"--workdir={tmp_path}") == 2
+    assert "train.quantiles.steps" in capsys.readouterr().err

@@ -106,6 +106,14 @@ def test_the_best_estimate_is_smooth_keeps_the_peaks_and_ignores_the_members(
     assert np.quantile(best[-1], 0.99) == pytest.approx(np.quantile(members[:, -1], 0.99), rel=0.3)
 
 
+def test_a_late_best_estimate_is_a_rate_that_members_reach_there(model):
+    forecast = model.predict(open_sample()[4:12, 20:149, 40:191], steps=36, members=8)
+    best, members = forecast["best_estimate"][-1], forecast["precip_rate"][:, -1]
+    cores = best >= best.quantile(0.99)
+    assert best.max() > 0.5
+    assert (members >= best).mean("member").where(cores).mean() > 0.02
+
+
 def test_inflow_is_the_strip_that_the_wind_crosses(model, rain):
     flow = np.zeros((2, 129, 151)) + np.array([0, 2])[:, None, None]
     inflow = model.predict(rain, members=1, flow=flow)["inflow"].values[:, 8:-8]
