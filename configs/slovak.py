@@ -8,8 +8,8 @@ on one 40 GB A100; a step takes about 15 TFLOP. Add --config.model.levels=1 with
 curves: the levels add a little recall and ETS after 30 minutes, and a growing positive bias. We
 have not trained this config at full size.
 
-`slovak.py:small` is the same network and loss at a size that learns in a few minutes of one CPU
-core, with the learning rate raised to suit. docs/motion.md has its scores.
+`slovak.py:small` is the same network and loss at a size that learns in 10 minutes of one CPU core,
+on pixels of about 4 km such as scripts/shear.py makes. docs/motion.md has its scores.
 """
 
 from ml_collections import ConfigDict
@@ -24,17 +24,17 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "small":
         config.data.update(size=32, leads=8)
         config.quality.opening = 0  # composites come cleaned
-        config.model.update(history=4, width=8, depth=2)
-        config.train.scales = 4
+        config.model.update(history=4, width=8, depth=1, dropout=0.0)
+        config.train.scales = 3
         config.train.motion.update(
-            steps=6000,
-            learning_rate=2e-3,
-            decay=0.85,
-            validate_every=500,
+            steps=2500,
+            learning_rate=7e-4,
+            decay=0.88,
+            validate_every=250,
             validation_examples=256,
             remat=False,
         )
-        config.evaluation.update(cases=32, size=160, scored=96)
+        config.evaluation.update(cases=32, size=96, scored=64)
     if check_variant(variant, "small"):
         config.data.update(synthetic=True, size=32)
         config.model.update(levels=2, width=4, depth=2)

@@ -1,6 +1,8 @@
-"""Makes volumes with a known wind shear out of radar composites, one for each file.
+"""Makes the data of `slovak.py:small`: coarser composites, and volumes with a known wind shear.
 
-    python scripts/shear.py COMPOSITES VOLUMES
+    python scripts/shear.py ARCHIVE OUTPUT
+
+OUTPUT/composites has each file in means of 4 x 4 pixels, and OUTPUT/volumes a volume made from it.
 
 Every level is the same real rain, a little weaker than the level below. The levels are aligned in
 the first frame and then drift apart, evenly about the rain's own motion, in a random direction.
@@ -14,12 +16,13 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
-from precip_common import open_rain
+from precip_common import open_rain, write_netcdf
 from precip_common.datasets.cases import wettest
 from precip_common.fields import Field, Grid, to_field
 from precip_common.fields.field import ALL
 from precip_common.fields.units import WET
 
+FACTOR = 4  # rain then moves about a pixel per step, which a short training can learn
 FRAMES, SIZE, LEVELS = 16, 160, 8
 LEVEL_STEP = 1000.0  # metres
 SHEAR = 2.0  # m/s per level: 14 m/s over the column, as on a day of organised storms
@@ -51,15 +54,17 @@ def sheared(field: Field, shear: np.ndarray) -> xr.DataArray:
 
 
 def main(source: Path, target: Path) -> None:
-    """Files that are too short, too slow or have a gap are passed over."""
-    target.mkdir(parents=True, exist_ok=True)
+    """Files that are too short, too slow or have a gap give no volume."""
     for seed, path in enumerate(sorted(source.glob("*.nc"))):
-        rain = open_rain(path)
+        rain = open_rain(path).load()
+        means = rain.coarsen(y=FACTOR, x=FACTOR, boundary="trim").reduce(np.mean)
+        rain = means.assign_attrs(rain.attrs)
+        write_netcdf(rain, target / "composites" / path.name)
         steps = np.diff(rain["time"]) / np.timedelta64(1, "s")
         if len(steps) >= FRAMES and steps.max() <= LONGEST_STEP:
             angle = np.random.default_rng(seed).uniform(0, 2 * np.pi)
             volume = sheared(to_field(rain), SHEAR * np.array([np.cos(angle), np.sin(angle)]))
-            volume.to_netcdf(target / path.name, engine="h5netcdf")
+            write_netcdf(volume, target / "volumes" / path.name)
 
 
 if __name__ == "__main__":
