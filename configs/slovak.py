@@ -24,7 +24,7 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "small":
         config.data.update(size=32, leads=8)
         config.quality.opening = 0  # composites come cleaned
-        config.model.update(history=4, width=8, depth=1, dropout=0.0)
+        config.model.update(history=4, width=8, depth=1)
         config.train.scales = 3
         config.train.motion.update(
             steps=2500,
