@@ -8,7 +8,7 @@ on one 40 GB A100; a step takes about 15 TFLOP. Add --config.model.levels=1 with
 curves: the levels add a little recall and ETS after 30 minutes, and a growing positive bias. We
 have not trained this config at full size.
 
-`slovak.py:small` is the same network and loss at a size that learns in 10 minutes of one CPU core,
+`slovak.py:small` is the same network and loss at a size that learns in 9 minutes of one CPU core,
 on pixels of about 4 km such as scripts/shear.py makes. docs/motion.md has its scores.
 """
 
