@@ -59,7 +59,7 @@ def draw_member(
         cells, ground = jnp.pad(rain, extra, "edge"), None
         if elevation is not None:
             ground = jnp.pad(resample(elevation, factor, drawn), FACTOR * extra, "edge")
-        size = GROUP if coupled and model.settings.quantiles and not index else 1
+        size = group_size(model, coupled, index)
         job = cells, ground, jnp.asarray(spacing) / drawn
         guide = guide_tile(model, index > 0, size > 1, params, job)
         (start, chain), group = pass_keys(key, index), member // size * size + jnp.arange(size)
@@ -114,6 +114,11 @@ def padding(model: EdgeGeoDiff, shape: tuple[int, ...]) -> np.ndarray:
 def pass_keys(key: jax.Array, index: int) -> tuple[jax.Array, jax.Array]:
     """The keys of a pass's first noise, and of the noise that the paper's chain adds."""
     return jax.random.fold_in(key, 2 * index), jax.random.fold_in(key, 2 * index + 1)
+
+
+def group_size(model: EdgeGeoDiff, coupled: bool, index: int) -> int:
+    """The members that pass `index` draws together. After the first, each has its own input."""
+    return GROUP if coupled and model.settings.quantiles and not index else 1
 
 
 def estimate_tile(model: EdgeGeoDiff, params: Params, job: tuple[Any, ...]) -> jax.Array:

@@ -12,7 +12,7 @@ import numpy as np
 from edgegeo_jax import cascade, noise
 from edgegeo_jax.grids import fill_missing, repeat
 from edgegeo_jax.model import EdgeGeoDiff
-from edgegeo_jax.settings import FACTOR, GROUP, Sampler
+from edgegeo_jax.settings import FACTOR, Sampler
 from precip_common.backend import Params, on_devices
 from precip_common.diffusion.noise import member_noise
 from precip_common.numerics import tiling
@@ -88,15 +88,14 @@ class Pass:
         time: np.datetime64 | None,
     ) -> Iterator[np.ndarray]:
         """Each tile's members in turn. A coupled member needs the draws of its whole group."""
-        coupled = self.sampler.coupled and self.model.settings.quantiles and not self.index
-        size = GROUP if coupled else 1
+        size = cascade.group_size(self.model, self.sampler.coupled, self.index)
         firsts = sorted({member // size * size for member in self.members})
         groups = np.add.outer(firsts, np.arange(size)).astype("uint32")
         start, chain = cascade.pass_keys(noise.frame_key(self.seed, time), self.index)
         numbers = groups.ravel().tolist()
         noises = np.split(self._noises(numbers, coarse, time, start), len(groups))
         cells = np.arange(coarse.size, dtype="int32").reshape(coarse.shape)
-        first = functools.partial(_guide, self.model, self.index > 0, coupled)
+        first = functools.partial(_guide, self.model, self.index > 0, size > 1)
         guides = map(jax.device_put, on_devices(first, self.params, jobs))
         draws = (
             (guide, tile.cut(values, FACTOR), chain, group, tile.cut(cells))

@@ -146,12 +146,12 @@ def _times(path: Path, count: int, minutes: float | None, attrs: dict[Hashable, 
             "or keep one frame a file, with its time in the name, as in rain_202406011205."
         )
     step = 60 * (minutes or 0)
+    offsets = duration(step * np.arange(count))
     if start is None:
         numbers = re.findall(r"\d+", path.stem)
         siblings = [] if numbers else sorted(path.parent.glob(f"*{path.suffix}"))
         number = int(numbers[-1][-6:]) if numbers else siblings.index(path)
         stride = step if count == 1 else _DAY * math.ceil((count + 2) * step / _DAY)
         assume(attrs, "Files without a date get nominal times, counted from 2000-01-01.")
-        first = _UNDATED + duration(number * stride % (200 * 365 * _DAY))
-        return first + duration(step * np.arange(count))
-    return start + duration(step * np.arange(count))
+        return _UNDATED + duration(number * stride % (200 * 365 * _DAY)) + offsets
+    return start + offsets
