@@ -19,7 +19,6 @@ AMD_WITHOUT_BFLOAT16 = ("gfx8", "gfx900", "gfx906", "gfx10")
 RESIDENT_MODELS = 8  # the latest ones' weights stay on the devices
 JOBS_PER_DEVICE = 8  # in one batch; the paper's decoder then takes 48 frames at once
 _LEAN: dict[str, Any] = {  # XLA's options on a CPU
-    "xla_cpu_use_fusion_emitters": False,  # halves the time of compiling
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # saves a third of the memory
     "xla_disable_hlo_passes": "constant_folding",  # which takes seconds on a large grid
 }
@@ -42,30 +41,36 @@ def prediction_devices() -> list[Any]:
 
 
 class Program:
-    """`jax.jit` with the compiler's options for forecasts. Within another trace, call `nested`."""
+    """`jax.jit` with the compiler's options for forecasts. Within another trace, call `nested`.
 
-    def __init__(self, function: Callable[..., Any], static: tuple[int, ...] = ()) -> None:
+    Without `optimised`, a CPU compiles it in half the time, and runs it four times as long.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], static: tuple[int, ...] = (), optimised: bool = True
+    ) -> None:
         self._jit = functools.partial(jax.jit, function, static_argnums=static)
+        self._options = _LEAN | ({} if optimised else {"xla_backend_optimization_level": 0})
         self.nested = self._jit()
 
     @functools.cached_property
     def jitted(self) -> Any:
         """Made on first use, since the options depend on the backend."""
-        return self._jit(compiler_options=_lean_options())
+        known = {name: x for name, x in self._options.items() if _is_option(name, x)}
+        return self._jit(compiler_options=known)
 
     def __call__(self, *args: Any) -> Any:
         return self.jitted(*args)
 
 
 @functools.cache
-def _lean_options() -> dict[str, Any]:
-    """Those that this release of XLA knows."""
-    known = {}
-    for name, value in _LEAN.items() if jax.default_backend() == "cpu" else ():
+def _is_option(name: str, value: Any) -> bool:
+    """For this backend, in this release of XLA, which drops options without notice."""
+    if jax.default_backend() == "cpu":
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: None).lower().compile({name: value})
-            known[name] = value
-    return known
+            return True
+    return False
 
 
 @contextlib.contextmanager

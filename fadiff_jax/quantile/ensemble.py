@@ -37,6 +37,8 @@ SHARES = 1 - np.geomspace(1, 1e-4, 96)  # of the pixels, at which its values are
 # It holds no rate that has under 1 chance in 20 at its pixel. Matching alone would gather all the
 # unlikely cores of a late lead into one violent storm.
 LEAST_LIKELY = 1.645
+# Pixels. Up to here, optimising the scene's program takes as long as it saves in fifty forecasts.
+SMALL_GRID = 2**16
 
 
 def seed_key(seed: int) -> jax.Array:
@@ -93,8 +95,9 @@ class Ensemble:
         tiles = cell_tiles(history.shape, model.settings, sampler)
         self.spans = sorted({(FACTOR * t.rows.start, FACTOR * t.rows.stop) for t in tiles})
         given = history, np.array(scales, "float32"), flow
+        self._scene = _scene if self.unknown.size > SMALL_GRID else _small_scene
         self._compile(given, tiles[0].cut(frames, FACTOR))
-        self.scene = scene = _scene(model, *given)
+        self.scene = scene = self._scene(model, *given)
         self.encoded = _encode(model, params, scene.maps)
         moving = np.asarray(scene.flow)
         self.tiles = dict(_wet(tiles, np.asarray(scene.maps), np.abs(moving).max() * steps))
@@ -136,7 +139,7 @@ class Ensemble:
             return
         _COMPILED.add(key)
         with compiling_ahead(given[0].sharding) as ahead:
-            scene = ahead(_scene, model, *given)
+            scene = ahead(self._scene, model, *given)
             encoded = ahead(_encode, model, params, scene.maps)
             ahead(_from_outside, scene, scene.flow)
             cells = np.zeros((2, *np.array(frames.shape[1:]) // FACTOR), "float32")
@@ -297,6 +300,7 @@ def _stored(tree: Any, dtype: Any = jnp.float16) -> Any:
 _COMPILED: set[tuple] = set()
 _waves = Program(lambda model, *inputs: noise.damped(model.waves(*inputs)), (0,))
 _scene = Program(QuantileFADiff.scene, (0,))
+_small_scene = Program(QuantileFADiff.scene, (0,), optimised=False)
 _encode = Program(lambda model, params, maps: model.encode(params, maps[None]), (0,))
 _strata = Program(lambda fields: _stored(stratified(fields)))
 

@@ -70,15 +70,18 @@ def advance(
     by_octave = np.maximum(1 - abs(octave.clip(max=OCTAVES[-1])[..., None] - OCTAVES), 0)
     by_lead = jax.vmap(lambda x: jnp.interp(jnp.log(leads), LEADS, x), 1)(params["colour"])
     mirrored = np.where((kx == 0) | (kx == 0.5), 0.5, 2)  # the variance that `irfft2` gives a mode
-    shape, spectra = (len(ky), 2 * kx.shape[1] - 2), []
-    for lead, colour, white in zip(
-        leads, by_lead.T, _white(key, (len(leads), *state.shape)), strict=True
-    ):
+    shape = len(ky), 2 * kx.shape[1] - 2
+
+    def step(state: jax.Array, white: jax.Array) -> tuple[jax.Array, jax.Array]:
         state = memory * turn * state + jnp.sqrt(1 - memory**2) * white
-        amplitude = jnp.sqrt(waves.power) * jnp.exp(PACE * by_octave @ colour)
-        variance = (amplitude**2 * (1 - memory ** (2 * lead)) * mirrored).sum()
-        spectra.append(state * (amplitude * (shape[0] * shape[1]) / jnp.sqrt(variance)))
-    return state, _inverse(jnp.stack(spectra, 1), shape)
+        return state, state
+
+    state, states = jax.lax.scan(step, state, _white(key, (len(leads), *state.shape)))
+    colour = jnp.tensordot(by_lead, by_octave, (0, -1))
+    amplitude, age = jnp.sqrt(waves.power) * jnp.exp(PACE * colour), leads[:, None, None]
+    variance = (amplitude**2 * (1 - memory ** (2 * age)) * mirrored).sum((1, 2), keepdims=True)
+    gain = amplitude * (shape[0] * shape[1]) / jnp.sqrt(variance)
+    return state, _inverse(states.swapaxes(0, 1) * gain, shape)
 
 
 def _inverse(spectra: jax.Array, shape: tuple[int, int]) -> jax.Array:
