@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import fft
 
+from precip_common.backend import Program
+
 KNOTS = 8  # the spatial gate's values along an axis, from the mean to the Nyquist frequency
 
 
@@ -16,8 +18,8 @@ KNOTS = 8  # the spatial gate's values along an axis, from the mean to the Nyqui
 def dct_matrix(size: int) -> np.ndarray:
     """[frequency, position] of the orthonormal DCT-II. Its transpose is its inverse."""
     # Compiled ahead of time, so that it runs at once even while a network is being traced.
-    build = jax.jit(lambda: fft.dct(jnp.eye(size), norm="ortho", axis=0)).lower().compile()
-    return np.asarray(build())
+    build = Program(lambda: fft.dct(jnp.eye(size), norm="ortho", axis=0), optimised=False)
+    return np.asarray(build.jitted.lower().compile()())
 
 
 def dct3(x: jax.Array, *, inverse: bool = False) -> jax.Array:

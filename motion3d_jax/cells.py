@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from precip_common.numerics.filters import gaussian_matrix
 
 CELL = 8  # pixels along a cell's side
+REACH = 6  # standard deviations at which a Gaussian is cut
 _product = functools.partial(jnp.linalg.multi_dot, precision="highest")
 
 
@@ -31,7 +33,7 @@ def pool_known(x: jax.Array) -> jax.Array:
 
 def blur(x: jax.Array, sigma: jax.Array | float) -> jax.Array:
     """A Gaussian filter with zeros outside."""
-    rows, columns = (gaussian_matrix(size, sigma, reach=6) for size in x.shape[-2:])
+    rows, columns = (gaussian_matrix(size, sigma, REACH) for size in x.shape[-2:])
     return jnp.matmul(jnp.matmul(rows, x, precision="highest"), columns, precision="highest")
 
 
@@ -86,8 +88,8 @@ def _gathering(convergence: jax.Array, wavelength: float) -> jax.Array:
     return jnp.stack([_product(slope) for slope in slopes])
 
 
-def _waves(size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _waves(size: int) -> list[np.ndarray]:
     """Wavenumbers, and their orthonormal sines and cosines (wave, cell), but for the constant."""
-    k = jnp.pi * jnp.arange(1, size) / size
-    phase = k[:, None] * (jnp.arange(size) + 0.5)
-    return k, jnp.sin(phase) * (2 / size) ** 0.5, jnp.cos(phase) * (2 / size) ** 0.5
+    k = np.pi * np.arange(1, size) / size
+    phase, norm = k[:, None] * (np.arange(size) + 0.5), (2 / size) ** 0.5
+    return [x.astype("float32") for x in (k, norm * np.sin(phase), norm * np.cos(phase))]

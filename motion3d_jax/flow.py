@@ -83,10 +83,10 @@ def first_guess(images: jax.Array) -> tuple[jax.Array, Evidence]:
 
     def improve(state: tuple, frames: jax.Array, lag: jax.Array, window: jax.Array) -> tuple:
         evidence = weigh(frames, state[0], state[1], lag, window)
-        flow = solve(evidence.equations, window)
         if frames is quarter:
-            flow += jnp.multiply(*_detail(state[0], evidence, window))
-        return (flow, evidence.energy), evidence
+            flow, detail, clear = _with_detail(state[0], evidence, window)
+            return (flow + clear * detail, evidence.energy), evidence
+        return (solve(evidence.equations, window), evidence.energy), evidence
 
     zeros = jnp.zeros((2, *eighth.shape[1:]), jnp.float32)
     state, _ = jax.lax.scan(
@@ -104,8 +104,8 @@ def first_guess(images: jax.Array) -> tuple[jax.Array, Evidence]:
     trust = _trust(jax.tree.map(lambda passes: passes[1], middle))
     doubt = DOUBT * windowed(2 * (1 - trust) * evidence.energy, WINDOW)
     evidence = evidence._replace(equations=trust * evidence.equations)
-    detail, clear = _detail(state[0], evidence, WINDOW)
-    flow = solve(evidence.equations, WINDOW, doubt) + trust * clear * detail
+    flow, detail, clear = _with_detail(state[0], evidence, WINDOW, doubt)
+    flow += trust * clear * detail
     flow -= cells.divergent_part(flow, SPREADING / CELL)
     # A path that circles meets the same divergence again and again, so a vortex keeps none.
     return flow - clear * cells.divergent_part(flow, jnp.inf), evidence
@@ -154,19 +154,21 @@ def _best_shift(images: jax.Array) -> jax.Array:
     return 2 * jnp.asarray(shifts, jnp.float32)[scores.argmax()]
 
 
-def _detail(
-    flow: jax.Array, evidence: Evidence, window: jax.Array | float
-) -> tuple[jax.Array, jax.Array]:
-    """What a window smooths out of `flow`, and from 0 to 1 how clearly the frames call for it.
+def _with_detail(
+    flow: jax.Array, evidence: Evidence, window: jax.Array | float, doubt: jax.Array | float = 0.0
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`solve`, what its window smooths out of `flow`, and from 0 to 1 how clear that detail is.
 
     In most rain such detail is noise. In an eyewall it is a third of the wind.
     """
     yy, yx, xx = evidence.equations[:3]
     met = jnp.stack([yy, yx, xx, yy * flow[0] + yx * flow[1], yx * flow[0] + xx * flow[1]])
-    dy, dx = detail = flow - solve(met, window)
+    both = jnp.stack([evidence.equations, met]), jnp.array([1.0, 0.0])  # one loop compiles sooner
+    better, smoothed = jax.lax.map(lambda each: solve(each[0], window, each[1] * doubt), both)
+    dy, dx = detail = flow - smoothed
     added = yy * dy**2 + 2 * yx * dy * dx + xx * dx**2
     added, misfit = blur(jnp.stack([added, evidence.misfit]), COHERENCE_WINDOW / CELL)
-    return detail, 1 - 1 / (1 + (added / (CLEAR * misfit + 1e-12)) ** 2)
+    return better, detail, 1 - 1 / (1 + (added / (CLEAR * misfit + 1e-12)) ** 2)
 
 
 def without_clutter(images: jax.Array) -> jax.Array:

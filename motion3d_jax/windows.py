@@ -2,16 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from motion3d_jax.cells import CELL, blur
+from motion3d_jax.cells import CELL, REACH
 from precip_common.numerics.filters import gaussian_matrix
 
 # Chosen by the CSI and the MAE of 16-step forecasts on training days.
 WINDOW = 10.0  # pixels: the standard deviation of the last window
-FILL = (
-    (3.0, 0.2),
-    (9.0, 0.01),
-)  # wider windows that reach into dry areas: (times as wide, weight)
+# The window, and wider ones that reach into dry areas: how many times as wide, and their weights.
+WIDTHS, WEIGHTS = np.array([[1, 3, 9], [1, 0.2, 0.01]], "float32")
 EVERYWHERE = 0.001  # the weight of the whole grid's mean, beyond even those
 # Ridges, as shares of the matrix's trace. The first gives zero along an edge with no other feature.
 RIDGE, TURN_RIDGE = 1e-4, 0.05
@@ -19,8 +18,11 @@ RIDGE, TURN_RIDGE = 1e-4, 0.05
 
 def windowed(x: jax.Array, window: jax.Array | float) -> jax.Array:
     """Sums over a Gaussian window of `window` pixels, with wider and fainter ones around it."""
-    fill = sum(weight * blur(x, times * window / CELL) for times, weight in FILL)
-    return blur(x, window / CELL) + fill + EVERYWHERE * x.mean((-2, -1), keepdims=True)
+    bells = jax.vmap(gaussian_matrix, (None, 0, None))  # all at once, which compiles sooner
+    rows, columns = (bells(size, WIDTHS * window / CELL, REACH) for size in x.shape[-2:])
+    across = jnp.tensordot(x, WEIGHTS[:, None, None] * columns, (-1, -1), precision="highest")
+    sums = jnp.einsum("kiy,...ykx->...ix", rows, across, precision="highest")
+    return sums + EVERYWHERE * x.mean((-2, -1), keepdims=True)
 
 
 def solve(
@@ -47,7 +49,7 @@ def _turning(equations: jax.Array, window: jax.Array | float) -> jax.Array:
 
     def moments(size: int) -> list[jax.Array]:
         offset = (jnp.arange(size) - jnp.arange(size)[:, None]) * CELL / window
-        return [gaussian_matrix(size, window / CELL, reach=6) * offset**n for n in range(3)]
+        return [gaussian_matrix(size, window / CELL, REACH) * offset**n for n in range(3)]
 
     rows, columns = (moments(size) for size in equations.shape[1:])
 

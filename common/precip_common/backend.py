@@ -4,9 +4,10 @@ import collections
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -40,24 +41,30 @@ def prediction_devices() -> list[Any]:
     return jax.local_devices()
 
 
+@dataclass(frozen=True, eq=False)
 class Program:
-    """`jax.jit` with the compiler's options for forecasts. Within another trace, call `nested`.
+    """`jax.jit` with the compiler's options for forecasts. Within another trace, call `nested`."""
 
-    Without `optimised`, a CPU compiles it in half the time, and runs it four times as long.
-    """
+    function: Callable[..., Any]
+    static: tuple[int, ...] = ()
+    optimised: bool = True
 
-    def __init__(
-        self, function: Callable[..., Any], static: tuple[int, ...] = (), optimised: bool = True
-    ) -> None:
-        self._jit = functools.partial(jax.jit, function, static_argnums=static)
-        self._options = _LEAN | ({} if optimised else {"xla_backend_optimization_level": 0})
-        self.nested = self._jit()
+    @functools.cached_property
+    def nested(self) -> Any:
+        """With no options, which only the outermost function may have."""
+        return jax.jit(self.function, static_argnums=self.static)
+
+    @functools.cached_property
+    def unoptimised(self) -> Program:
+        """One that a CPU compiles in half the time, and runs four times as long."""
+        return replace(self, optimised=False)
 
     @functools.cached_property
     def jitted(self) -> Any:
         """Made on first use, since the options depend on the backend."""
-        known = {name: x for name, x in self._options.items() if _is_option(name, x)}
-        return self._jit(compiler_options=known)
+        options = _LEAN | ({} if self.optimised else {"xla_backend_optimization_level": 0})
+        known = {name: x for name, x in options.items() if _is_option(name, x)}
+        return jax.jit(self.function, static_argnums=self.static, compiler_options=known)
 
     def __call__(self, *args: Any) -> Any:
         return self.jitted(*args)
@@ -79,7 +86,7 @@ def compiling_ahead(sharding: Any) -> Iterator[Callable[..., Any]]:
 
     It returns the shapes of the results, as on `sharding`, to serve as later calls' arguments.
     """
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
 
         def ahead(program: Program, *args: Any) -> Any:
             traced = program.jitted.trace(*args)

@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,7 @@ SHARES = 1 - np.geomspace(1, 1e-4, 96)  # of the pixels, at which its values are
 # It holds no rate that has under 1 chance in 20 at its pixel. Matching alone would gather all the
 # unlikely cores of a late lead into one violent storm.
 LEAST_LIKELY = 1.645
-# Pixels. Up to here, optimising the scene's program takes as long as it saves in fifty forecasts.
+# Pixels. Up to here, optimising what runs once takes as long as it saves in fifty forecasts.
 SMALL_GRID = 2**16
 
 
@@ -91,24 +91,24 @@ class Ensemble:
         """The arguments are `forecast`'s. `flow` [2, y, x] replaces the model's own."""
         self.model, self.params, self.calls, self.steps = model, params, sampler.calls, steps
         self.firsts, frames = range(0, steps, LEADS), np.asarray(history)
-        self.unknown, self._put = np.isnan(frames[-1]), _beside(history)
+        self.unknown, self.put = np.isnan(frames[-1]), _beside(history)
         tiles = cell_tiles(history.shape, model.settings, sampler)
         self.spans = sorted({(FACTOR * t.rows.start, FACTOR * t.rows.stop) for t in tiles})
         given = history, np.array(scales, "float32"), flow
-        self._scene = _scene if self.unknown.size > SMALL_GRID else _small_scene
         self._compile(given, tiles[0].cut(frames, FACTOR))
-        self.scene = scene = self._scene(model, *given)
-        self.encoded = _encode(model, params, scene.maps)
+        self.scene = scene = self._once(_scene)(model, *given)
+        self.encoded = self._once(_encode)(model, params, scene.maps)
         moving = np.asarray(scene.flow)
         self.tiles = dict(_wet(tiles, np.asarray(scene.maps), np.abs(moving).max() * steps))
+        waves = self._once(_waves)
         self.waves = {
-            number: _waves(model, tile.cut(frames, FACTOR), tile.cut(moving), scene.about)
+            number: waves(model, tile.cut(frames, FACTOR), tile.cut(moving), scene.about)
             for number, tile in self.tiles.items()
         }
         self.cells, self.inflow = np.indices(moving.shape[1:], "float32"), []
-        points = self._put(self.cells)
+        points = self.put(self.cells)
         for _ in self.firsts:  # dry tiles have an inflow too, so the tiles' paths do not serve
-            points, outside = _from_outside(scene, points)
+            points, outside = self._once(_from_outside)(scene, points)
             self.inflow.append(np.packbits(outside, -1))
 
     def bands(self, count: int, seed: int, most: float) -> Iterator[Band]:
@@ -119,17 +119,20 @@ class Ensemble:
         """
         height, width = self.unknown.shape
         rows = min(most / (LEADS * len(self.firsts) * width), height)
-        spans, kept = list(self.spans), dict[object, np.ndarray]()
+        spans, carried, noises = list(self.spans), _Carried({}, {}), _Noise(self, seed)
         while spans:
             top, bottom = spans.pop(0)
             while spans and spans[0][1] - top <= rows:
                 bottom = spans.pop(0)[1]
             done = slice(top, spans[0][0] if spans else height)
-            band = _Rows(self, done, bottom, kept)
-            members = band.members(count, seed)
+            band = _Rows(self, done, bottom, carried)
+            members = band.members(count, noises)
             yield Band(done, members, band.maps())
             for _ in members if spans else ():  # the next band builds on them
                 pass
+
+    def _once(self, program: Program) -> Program:
+        return program if self.unknown.size > SMALL_GRID else program.unoptimised
 
     def _compile(self, given: tuple, frames: np.ndarray) -> None:
         """All programs side by side. `frames` are those of one tile."""
@@ -139,61 +142,87 @@ class Ensemble:
             return
         _COMPILED.add(key)
         with compiling_ahead(given[0].sharding) as ahead:
-            scene = ahead(self._scene, model, *given)
-            encoded = ahead(_encode, model, params, scene.maps)
-            ahead(_from_outside, scene, scene.flow)
+            scene = ahead(self._once(_scene), model, *given)
+            encoded = ahead(self._once(_encode), model, params, scene.maps)
+            ahead(self._once(_from_outside), scene, scene.flow)
             cells = np.zeros((2, *np.array(frames.shape[1:]) // FACTOR), "float32")
-            waves, here = ahead(_waves, model, frames, cells, scene.about), self._put(cells)
+            waves = ahead(self._once(_waves), model, frames, cells, scene.about)
+            here = self.put(cells)
             _, outlook = ahead(_outlook, model, params, scene, encoded, here, here, 0)
-            state = self._put(_silence(waves))
+            state = self.put(_silence(waves))
             _, fields = ahead(_advance, params["noise"], seed_key(0), (0, 0, 0), waves, state)
-            scores = ahead(_strata, self._put(np.zeros(fields.shape, fields.dtype)))
+            scores = ahead(_strata, self.put(np.zeros(fields.shape, fields.dtype)))
             job = outlook, scores.update(shape=scores.shape[1:])
             ahead(_pair, model, self.calls, params, job)
             ahead(_pattern, None, outlook)
 
     def outlooks(self, tile: tiling.Tile) -> Iterator[Outlook]:
         """One tile's, for each of `firsts`."""
-        points = here = self._put(tile.cut(self.cells))
+        points = here = self.put(tile.cut(self.cells))
         for first in self.firsts:
             points, outlook = _outlook(
                 self.model, self.params, self.scene, self.encoded, here, points, first
             )
             yield outlook
 
-    def scores(self, key: jax.Array, group: int, rows: slice, tiles: list) -> list[np.ndarray]:
-        """One group's stratified noise for each of `firsts` in each of the `tiles`.
 
-        They are counted from the first of `rows`, which hold them. Other tiles reach in too.
-        """
-        near = {n: part for n, tile in self.tiles.items() if (part := _clipped(tile, rows))}
-        states = {n: self._put(_silence(self.waves[n])) for n in near}
-        shape, scores = (PAIRS, LEADS, rows.stop - rows.start, self.unknown.shape[1]), []
-        for first in self.firsts:
-            blended = np.zeros(shape, "float32")
+class _Noise:
+    """The tiles' noise, blended for one band of rows after another."""
+
+    def __init__(self, whole: Ensemble, seed: int) -> None:
+        self.whole, self.key = whole, seed_key(seed)
+        self._ahead: dict[int, list[np.ndarray]] = {}  # by tile: the first group's, for later bands
+
+    def scores(self, group: int, band: _Rows) -> list[np.ndarray]:
+        """One group's stratified noise for each of `band.parts`. Other bands' tiles reach in."""
+        whole, reach, scores = self.whole, band.reach, []
+        near = {n: part for n, tile in whole.tiles.items() if (part := _clipped(tile, reach))}
+        sources = {n: self._fields(group, n, band.rows.stop) for n in near}
+        for _ in whole.firsts:
+            blended = np.zeros((PAIRS, LEADS, *band.unknown.shape), "float32")
             for n, (tile, own) in near.items():
-                states[n], fields = _advance(
-                    self.params["noise"], key, (group, n, first), self.waves[n], states[n]
-                )
                 # Independent fields keep their variance under the roots of the weights.
-                roots = {
-                    name: getattr(tile, name) ** 0.5 for name in ("row_weights", "column_weights")
-                }
-                dataclasses.replace(tile, **roots).add(blended, np.asarray(fields)[own], FACTOR)
-            scores.append([np.asarray(_strata(self._put(t.cut(blended, FACTOR)))) for t in tiles])
+                roots = {w: getattr(tile, w) ** 0.5 for w in ("row_weights", "column_weights")}
+                dataclasses.replace(tile, **roots).add(blended, next(sources[n])[own], FACTOR)
+            cuts = (whole.put(tile.cut(blended, FACTOR)) for tile in band.tiles)
+            scores.append([np.asarray(_strata(cut)) for cut in cuts])
         return [each for of_tile in zip(*scores, strict=True) for each in of_tile]
+
+    def _fields(self, group: int, number: int, later: int) -> Iterator[np.ndarray]:
+        """A tile's [PAIRS, lead, y, x] for each of `firsts`. The next band starts in row `later`.
+
+        Three bands need it. Only the first group's is kept for them, or memory would grow with
+        the members.
+        """
+        whole, waves = self.whole, self.whole.waves[number]
+        known, kept = [] if group else self._ahead.pop(number, []), []
+        if not group and (beyond := FACTOR * whole.tiles[number].rows.stop - later) > 0:
+            self._ahead[number] = kept
+        state = None if known else whole.put(_silence(waves))
+        for first in whole.firsts:
+            if known:
+                fields = known.pop(0)
+            else:
+                place = group, number, first
+                state, fields = _advance(whole.params["noise"], self.key, place, waves, state)
+                fields = np.asarray(fields)
+            if not group and beyond > 0:
+                kept.append(fields if beyond >= fields.shape[2] else fields[:, :, -beyond:].copy())
+            yield fields
+
+
+class _Carried(NamedTuple):
+    """What passes from band to band."""
+
+    below: dict[object, np.ndarray]  # what its tiles add below its rows, by pair or map
+    buffers: dict[int, np.ndarray]  # to add in, by the number of fields
 
 
 class _Rows:
-    """The tiles that start in some rows, and reach down to `bottom`.
+    """The tiles that start in some rows, and reach down to `bottom`."""
 
-    `kept` passes from band to band: what the tiles add below the rows, and the arrays to add in.
-    """
-
-    def __init__(
-        self, whole: Ensemble, rows: slice, bottom: int, kept: dict[object, np.ndarray]
-    ) -> None:
-        self.whole, self.rows, self.kept = whole, rows, kept
+    def __init__(self, whole: Ensemble, rows: slice, bottom: int, carried: _Carried) -> None:
+        self.whole, self.rows, self.carried = whole, rows, carried
         self.reach = slice(rows.start, bottom)
         self.unknown = whole.unknown[self.reach]
         own = [t for t in whole.tiles.values() if rows.start <= FACTOR * t.rows.start < rows.stop]
@@ -216,14 +245,14 @@ class _Rows:
         inflow = np.unpackbits(packed[: len(best)], -1, best.shape[-1])
         return {"best_estimate": Map(best, {}), "inflow": Map(inflow, {})}
 
-    def members(self, count: int, seed: int) -> Iterator[np.ndarray]:
+    def members(self, count: int, noises: _Noise) -> Iterator[np.ndarray]:
         """[lead, y, x] each, valid until the next is asked for."""
         whole = self.whole
         draw = functools.partial(_pair, whole.model, whole.calls)
         for pair in range(-(-count // 2)):
             if pair % PAIRS == 0:
                 scores = []  # those of the last group go first
-                scores = whole.scores(seed_key(seed), pair // PAIRS, self.reach, self.tiles)
+                scores = noises.scores(pair // PAIRS, self)
             jobs = zip(self.outlooks, (each[pair % PAIRS] for each in scores), strict=True)
             drawn = self._blend(pair, 2, on_devices(draw, whole.params, jobs))
             yield from drawn[: count - 2 * pair]
@@ -231,17 +260,18 @@ class _Rows:
 
     def _blend(self, name: object, count: int, parts: Iterable[np.ndarray]) -> np.ndarray:
         """The finished rows [count, lead, y, x] of the sum of all `self.parts`."""
-        shape, key = (count, LEADS * len(self.whole.firsts), *self.unknown.shape), ("sum", count)
-        if len(self.kept.get(key, ())) < math.prod(shape):
-            self.kept[key] = np.empty(math.prod(shape), "float32")
-        totals = self.kept[key][: math.prod(shape)].reshape(shape)
+        shape = count, LEADS * len(self.whole.firsts), *self.unknown.shape
+        (below, buffers), size = self.carried, math.prod(shape)
+        if len(buffers.get(count, ())) < size:
+            buffers[count] = np.empty(size, "float32")
+        totals = buffers[count][:size].reshape(shape)
         totals[:] = np.where(self.unknown, np.float32("nan"), np.float32(0))
-        if (above := self.kept.get(name)) is not None:
+        if (above := below.get(name)) is not None:
             totals[:, :, : above.shape[2]] = above
         for (tile, first), rain in zip(self.parts, parts, strict=True):
             tile.add(totals[:, first : first + LEADS], rain, FACTOR)
         done = self.rows.stop - self.rows.start
-        self.kept[name] = totals[:, :, done:].copy()
+        below[name] = totals[:, :, done:].copy()
         return totals[:, : self.whole.steps, :done]
 
 
@@ -253,7 +283,8 @@ def _clipped(tile: tiling.Tile, rows: slice) -> tuple[tiling.Tile, Any] | None:
         return None
     weights = tile.row_weights[low - start : high - start]
     part = dataclasses.replace(tile, rows=slice(low - top, high - top), row_weights=weights)
-    return part, np.s_[..., FACTOR * (low - start) : FACTOR * (high - start), :]
+    end = tile.rows.stop  # the index counts back from it, so it also serves the tile's last rows
+    return part, np.s_[..., FACTOR * (low - end) : FACTOR * (high - end) or None, :]
 
 
 def _wet(
@@ -300,7 +331,6 @@ def _stored(tree: Any, dtype: Any = jnp.float16) -> Any:
 _COMPILED: set[tuple] = set()
 _waves = Program(lambda model, *inputs: noise.damped(model.waves(*inputs)), (0,))
 _scene = Program(QuantileFADiff.scene, (0,))
-_small_scene = Program(QuantileFADiff.scene, (0,), optimised=False)
 _encode = Program(lambda model, params, maps: model.encode(params, maps[None]), (0,))
 _strata = Program(lambda fields: _stored(stratified(fields)))
 
