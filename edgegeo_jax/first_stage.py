@@ -11,6 +11,7 @@ from edgegeo_jax.grids import bicubic, conserve, neighbours, repeat, root
 from edgegeo_jax.layers import ZeroConv
 from edgegeo_jax.settings import FACTOR, First
 from precip_common.numerics.filters import gaussian_matrix
+from precip_common.numerics.forms import convolution
 from precip_common.numerics.layers import from_patches
 
 TRACE = 0.02  # mm/h; keeps the logarithm of a dry pixel near that of the lightest rain
@@ -49,9 +50,7 @@ class CentralDifferenceConv(nn.Module):
         )
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         kernel = jnp.asarray(kernel).at[1, 1].add(-self.theta * kernel.sum((0, 1)))
-        x, kernel, bias = (array.astype(self.dtype) for array in (x, kernel, bias))
-        layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout) + bias
+        return convolution(x.astype(self.dtype), kernel) + bias.astype(self.dtype)
 
 
 class PreHFAN(nn.Module):

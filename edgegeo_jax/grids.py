@@ -80,9 +80,10 @@ def neighbours(field: jax.Array) -> list[jax.Array]:
 
 def laplacian(field: jax.Array) -> jax.Array:
     """The five-point stencil, with edges replicated."""
-    padded = jnp.pad(field, [(0, 0)] * (field.ndim - 2) + [(1, 1), (1, 1)], "edge")
-    vertical = padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1]
-    return vertical + padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:] - 4 * field
+    leading = [(0, 0)] * (field.ndim - 2)  # no flux through the edges, which takes no copy
+    down = jnp.pad(jnp.diff(field, axis=-2), [*leading, (1, 1), (0, 0)])
+    across = jnp.pad(jnp.diff(field, axis=-1), [*leading, (0, 0), (1, 1)])
+    return jnp.diff(down, axis=-2) + jnp.diff(across, axis=-1)
 
 
 def fill_missing(field: np.ndarray) -> np.ndarray:

@@ -4,24 +4,17 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import rearrange
+from einops import reduce
 
 from edgegeo_jax.first_stage import usual_spread
-from edgegeo_jax.grids import error_size, laplacian, neighbours, repeat
+from edgegeo_jax.grids import error_size, laplacian, repeat
 from edgegeo_jax.quantiles import CHANCES, Quantiles
 from precip_common.numerics.layers import masked_mean
 
 HAAR_LEVELS = 4
 CHARBONNIER = 1e-3
 LAGS = ((0, 1), (1, 0), (1, 1), (2, -2))  # rows and columns between the pixels that are compared
-WAVELENGTHS = (
-    2,
-    2.8,
-    4,
-    5.6,
-    8,
-    16,
-)  # pixels: the edges of the bands that a cell's mean leaves open
+WAVELENGTHS = (2, 2.8, 4, 5.6, 8, 16)  # pixels: the edges of the bands that a cell leaves open
 
 
 def _mean(values: jax.Array) -> jax.Array:
@@ -52,11 +45,10 @@ def amplitude_loss(field: jax.Array, truth: jax.Array) -> jax.Array:
 def haar_loss(error: jax.Array) -> jax.Array:
     """The mean squares of the three orthonormal Haar detail bands, summed over four levels."""
     chex.assert_rank(error, 3)
-    total = jnp.zeros(len(error))
-    for _ in range(HAAR_LEVELS):
-        p, q, r, s = rearrange(error, "b (h i) (w j) -> (i j) b h w", i=2, j=2) / 2
-        total += _mean((p + q - r - s) ** 2 + (p - q + r - s) ** 2 + (p - q - r + s) ** 2)
-        error = p + q + r + s
+    total, energy = jnp.zeros(len(error)), _mean(error**2)
+    for _ in range(HAAR_LEVELS):  # the details hold whatever energy the block means lack
+        error = reduce(error, "b (h 2) (w 2) -> b h w", "sum") / 2
+        total, energy = total + 4 * energy - _mean(error**2), _mean(error**2)
     return total
 
 
@@ -64,7 +56,9 @@ def edge_loss(error: jax.Array, observed: jax.Array) -> jax.Array:
     """The mean of sqrt(Lap(error)^2 + 0.001^2), where the pixels around were observed."""
     chex.assert_equal_shape([error, observed])
     charbonnier = jnp.sqrt(laplacian(error) ** 2 + CHARBONNIER**2)
-    return masked_mean(charbonnier, jnp.stack(neighbours(observed)).all(0))
+    around = jnp.pad(observed, [(0, 0), (1, 1), (1, 1)], constant_values=True)
+    around = around[:, :-2] & around[:, 1:-1] & around[:, 2:]
+    return masked_mean(charbonnier, around[..., :-2] & around[..., 1:-1] & around[..., 2:])
 
 
 def relative_loss(error: jax.Array, coarse: jax.Array) -> jax.Array:

@@ -38,7 +38,6 @@ class Convolution(nn.Module):
 
         params = self.param("Conv_0", init)
         kernel = rearrange(params["kernel"], "h w (t c) o -> t h w c o", c=x.shape[-1])
-        x = jnp.pad(x, [(0, 0), (reach, reach), (1, 1), (1, 1), (0, 0)], "edge")
         return convolution_in_time(x, kernel) + params["bias"].astype(x.dtype)
 
 

@@ -1,8 +1,9 @@
 """Operations whose fastest form depends on the backend. No other module asks which it is."""
 
 import functools
+import itertools
+import math
 import os
-from collections.abc import Callable
 
 import chex
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from einops import rearrange
 
 MANY_TOKENS = 1024  # from here on, attention without cuDNN takes one head at a time
+RUN = 1024  # pixels whose channels stay in the cache
 
 
 def attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
@@ -126,32 +128,107 @@ def channel_mean(x: jax.Array) -> jax.Array:
     return (x @ jnp.full(x.shape[-1], 1 / x.shape[-1], jnp.float32))[..., None]
 
 
-def valid_convolution(convolve: Callable[[str], jax.Array]) -> jax.Array:
-    """`convolve("VALID")` for a 3 x 3 kernel on [batch, y, x, channel].
+def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Correlates [batch, y, x, channel] with a kernel [3, 3, channel, out], with zeros outside."""
+    lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+    return (convolution_by_runs if lone_cpu else _convolution)(x, kernel.astype(x.dtype))
 
-    XLA's CPU kernel is three to eight times as fast when it pads, so there a rim is dropped.
+
+def _convolution(x: jax.Array, kernel: jax.Array, padding: str = "SAME") -> jax.Array:
+    space = "DHW"[5 - x.ndim :]
+    layout = f"N{space}C", f"{space}IO", f"N{space}C"
+    return jax.lax.conv_general_dilated(x, kernel, (1,) * len(space), padding, None, None, layout)
+
+
+@jax.custom_vjp
+def convolution_by_runs(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Its kernel's gradient is summed over runs of pixels that stay in a CPU's cache.
+
+    That is up to ten times as fast as XLA's own, but would gather a sharded batch.
     """
-    return convolve("SAME")[:, 1:-1, 1:-1] if jax.default_backend() == "cpu" else convolve("VALID")
+    return _convolution(x, kernel)
+
+
+def _runs_gradient(
+    inputs: tuple[jax.Array, jax.Array], grad: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Three rows of x against three columns of `grad` give all nine taps in one product."""
+    x, kernel = inputs
+    (height, width), count, steps = x.shape[1:3], math.prod(x.shape[:3]), np.arange(-1, 2)
+
+    def near(maps: jax.Array, at: jax.Array, inside: jax.Array) -> jax.Array:
+        rows = maps.reshape(count, -1).at[at].get(mode="clip", wrap_negative_indices=False)
+        return jnp.where(inside[..., None], rows, 0).reshape(RUN, -1)
+
+    def add(run: jax.Array, total: jax.Array) -> jax.Array:
+        pixel = RUN * run + jnp.arange(RUN)[:, None]
+        row, column = pixel // width % height + steps, pixel % width - steps
+        rows = near(x, pixel + width * steps, (row >= 0) & (row < height) & (pixel < count))
+        return total + rows.T @ near(grad, pixel - steps, (column >= 0) & (column < width))
+
+    zeros = jnp.zeros([3 * size for size in kernel.shape[2:]], x.dtype)
+    total = jax.lax.fori_loop(0, -(-count // RUN), add, zeros)
+    mirrored = jnp.flip(kernel, (0, 1)).swapaxes(2, 3)
+    return _convolution(grad, mirrored), rearrange(total, "(i c) (j o) -> i j c o", i=3, j=3)
+
+
+convolution_by_runs.defvjp(lambda x, kernel: (_convolution(x, kernel), (x, kernel)), _runs_gradient)
 
 
 def convolution_in_time(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Correlates [batch, time, y, x, channel] with a kernel [taps, 3, 3, channel, out], unpadded.
-
-    A CPU is six times as fast with the neighbouring times stacked into the channels of a 2D
-    convolution. That copy is `taps` times the input, which accelerators neither need nor can hold.
-    """
+    """Correlates [batch, time, y, x, channel] with [1 or 3, 3, 3, channel, out]; edges repeat."""
     taps, kernel = len(kernel), kernel.astype(x.dtype)
-    convolve = functools.partial(jax.lax.conv_general_dilated, padding="VALID")
-    if taps > 1 and jax.default_backend() != "cpu":
-        return convolve(x, kernel, (1, 1, 1), dimension_numbers=("NDHWC", "DHWIO", "NDHWC"))
-    times = x.shape[1] - taps + 1
-    stacked = jnp.concatenate([x[:, tap : tap + times] for tap in range(taps)], -1)
-    planes, kernel = jax.lax.collapse(stacked, 0, 2), rearrange(kernel, "t h w c o -> h w (t c) o")
-    layout = "NHWC", "HWIO", "NHWC"
-    planes = valid_convolution(
-        lambda pad: convolve(planes, kernel, (1, 1), padding=pad, dimension_numbers=layout)
-    )
-    return rearrange(planes, "(b t) h w c -> b t h w c", t=times)
+    if jax.default_backend() == "cpu":
+        return convolution_by_planes(x, kernel)
+    x = jnp.pad(x, [(0, 0), (taps // 2,) * 2, (1, 1), (1, 1), (0, 0)], "edge")
+    if taps > 1:
+        return _convolution(x, kernel, "VALID")
+    return _convolution(x[:, 0], kernel[0], "VALID")[:, None]
+
+
+def convolution_by_planes(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """One 2D convolution with a channel for each tap in time, which a CPU runs many times as fast.
+
+    That result is `taps` times as large, which accelerators neither need nor can hold. XLA's CPU
+    kernel is also three to eight times as fast when it pads, so a rim is computed and dropped.
+    """
+    stacked = rearrange(kernel, "t h w c o -> h w c (t o)")
+    if len(kernel) == 1:
+        planes = jnp.pad(x[:, 0], [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
+        return _convolution(planes, stacked)[:, None, 1:-1, 1:-1]
+    planes = convolution(_with_rim(jax.lax.collapse(x, 0, 2)), stacked)
+    return _over_taps(planes.reshape(*x.shape[:2], *planes.shape[1:3], 3, -1))
+
+
+@jax.custom_vjp
+def _with_rim(x: jax.Array) -> jax.Array:
+    """[batch, y, x, channel] with its edges repeated once. `jnp.pad` takes four passes each way."""
+    x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    for axis, (edge, inner) in itertools.product((1, 2), ((0, 1), (-1, -2))):
+        x = _set(x, edge, axis, jax.lax.index_in_dim(x, inner, axis))
+    return x
+
+
+def _rim_gradient(_: None, grad: jax.Array) -> tuple[jax.Array]:
+    for axis, (edge, inner) in itertools.product((1, 2), ((0, 1), (-1, -2))):
+        both = jax.lax.index_in_dim(grad, edge, axis) + jax.lax.index_in_dim(grad, inner, axis)
+        grad = _set(grad, inner, axis, both)
+    return (grad[:, 1:-1, 1:-1],)
+
+
+def _set(x: jax.Array, index: int, axis: int, line: jax.Array) -> jax.Array:
+    """In place, which XLA does only once `line` is stored."""
+    return jax.lax.dynamic_update_index_in_dim(x, jax.lax.optimization_barrier(line), index, axis)
+
+
+_with_rim.defvjp(lambda x: (_with_rim(x), None), _rim_gradient)
+
+
+def _over_taps(planes: jax.Array) -> jax.Array:
+    """The sum over taps of [batch, time, y, x, tap, out], each at its time, without the rim."""
+    before, now, after = (planes[:, :, 1:-1, 1:-1, tap] for tap in range(3))
+    before = jnp.concatenate([before[:, :1], before[:, :-1]], 1)
+    return before + now + jnp.concatenate([after[:, 1:], after[:, -1:]], 1)
 
 
 def unroll_gradients() -> bool:
