@@ -1,6 +1,7 @@
 """Whole commands, each call a new process. Warm calls find the first one's caches."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,13 @@ from typing import Any
 import pyproj
 import xarray as xr
 
+import fadiff_jax
 from benchmarks.timing import Call, Case, storm, warm
 from precip_common import write_netcdf
 from precip_common.cli.arguments import parse_command
 from precip_common.cli.watch import Watcher
 from precip_common.datasets import synthetic
+from precip_common.products import summarise
 
 SHIPPED = {"nowcast": "fadiff_jax", "motion": "motion3d_jax", "downscale": "edgegeo_jax"}
 PAPERS = {"sevir": "fadiff_jax", "cikm": "fadiff_jax", "slovak": "motion3d_jax"}
@@ -33,7 +36,7 @@ SHORT_RUNS = {  # some seconds of every stage, at the recipe's own sizes
     "downscale": "first.steps=120 diffusion.steps=80",
 }
 
-SWISS = 640, 710, 8
+SWISS, CONTINENT = (640, 710, 8), (3500, 4400, 8)
 PRECIP = "from precip_common.cli import main; main()"
 STEPS = """
 import sys, xarray as xr
@@ -69,10 +72,10 @@ def placed_storm(height: int, width: int, frames: int) -> xr.DataArray:
     return rain.assign_coords(crs=((), 0, {"crs_wkt": crs.to_wkt()}))
 
 
-def script(code: str, *words: str) -> Call:
-    """Python in a new process, with a file of the Swiss composite's size as its last argument."""
+def script(code: str, *words: str, grid: tuple[int, int, int] = SWISS) -> Call:
+    """Python in a new process, with a file of that size as its last argument."""
     folder = tempfile.TemporaryDirectory()
-    write_netcdf(placed_storm(*SWISS), Path(folder.name, "rain.nc"))
+    write_netcdf(placed_storm(*grid), Path(folder.name, "rain.nc"))
     line = [sys.executable, "-c", code, *words, "rain.nc"]
     return lambda: subprocess.run(line, cwd=folder.name, check=True)
 
@@ -96,6 +99,24 @@ def watch_cycle() -> Call:
 
 def against_the_model(model: Call, seconds: float) -> str:
     return f"{seconds / warm(model)[0]:.2g} times the model's own time"
+
+
+def against_the_model_per_pixel(_: Any, seconds: float) -> str:
+    model = partial(fadiff_jax.load().predict, placed_storm(*SWISS))
+    model()
+    return (
+        against_the_model(model, seconds * math.prod(SWISS) / math.prod(CONTINENT)) + " per pixel"
+    )
+
+
+def writing() -> Call:
+    """The two NetCDF files of a nowcast that is already computed."""
+    folder, forecast = (
+        tempfile.TemporaryDirectory(),
+        fadiff_jax.load().predict(placed_storm(*SWISS)),
+    )
+    files = {"forecast.nc": forecast, "forecast.summary.nc": summarise(forecast)}
+    return lambda: [write_netcdf(data, Path(folder.name, name)) for name, data in files.items()]
 
 
 def command(
@@ -147,6 +168,14 @@ def cases() -> Iterator[Case]:
         "a pysteps script that reads, runs STEPS and writes NetCDF",
     )
     yield Case("one `precip watch` cycle on 640x710", watch_cycle, note=against_the_model)
+    yield Case("writing its two NetCDF files", writing)
+    for flag in ("--steps=36", "--members=48"):
+        yield Case(f"`precip nowcast {flag}` on 640x710", partial(script, PRECIP, "nowcast", flag))
+    yield Case(
+        "`precip nowcast` on 3500x4400",
+        partial(script, PRECIP, "nowcast", grid=CONTINENT),
+        note=against_the_model_per_pixel,
+    )
     for config in SHIPPED:
         predict = partial(command, config, "--mode=predict")
         yield Case(f"{config}: predict the sample", predict)

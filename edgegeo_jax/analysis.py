@@ -4,7 +4,7 @@ import numpy as np
 
 from edgegeo_jax.settings import TERRAIN_FACTORS
 from edgegeo_jax.terrain import terrain_factors
-from precip_common.errors import InputError
+from precip_common.errors import require
 
 PIXELS_PER_FIELD = 2000
 FOREST_PIXELS = 50_000
@@ -36,12 +36,9 @@ def terrain_table(pixels: np.ndarray, forest: bool) -> list[dict[str, object]]:
     ]
     if not forest:
         return rows
-    try:
-        from sklearn.ensemble import RandomForestRegressor
-    except ImportError as error:
-        raise InputError("evaluation.forest needs pip install 'precip-jax[analysis]'.") from error
+    ensemble = require("sklearn.ensemble", "analysis", "scikit-learn")
     step = len(pixels) // FOREST_PIXELS + 1
-    trees = RandomForestRegressor(50, min_samples_leaf=20, oob_score=True, random_state=0)
+    trees = ensemble.RandomForestRegressor(50, min_samples_leaf=20, oob_score=True, random_state=0)
     trees.fit(factors[::step], residual[::step])
     for row, importance in zip(rows, trees.feature_importances_, strict=True):
         row["importance"] = float(importance)

@@ -9,7 +9,7 @@ import pyproj
 import xarray as xr
 from scipy import ndimage
 
-from precip_common.errors import InputError
+from precip_common.errors import InputError, require
 from precip_common.fields import Grid
 from precip_common.fields.axes import find_axes
 from precip_common.fields.grid import level_scale
@@ -51,10 +51,7 @@ class Elevation:
     @classmethod
     def _read(cls, path: Path) -> Elevation:
         if path.suffix.lower() in (".tif", ".tiff"):
-            try:
-                import rioxarray  # noqa: F401  (gives xarray its rasterio engine)
-            except ImportError as error:
-                raise InputError("GeoTIFF needs pip install 'precip-jax[geotiff]'.") from error
+            require("rioxarray", "geotiff")  # gives xarray its rasterio engine
             with xr.open_dataarray(path, engine="rasterio") as array:
                 return cls._of(array)
         with open_dataset(path) as dataset:

@@ -1,4 +1,4 @@
-"""FADiff: an ensemble nowcast by diffusion in an autoencoder's latent space."""
+"""FADiff: an ensemble nowcast by diffusion: the paper's, and ours in `quantile`."""
 
 from typing import TYPE_CHECKING
 

@@ -17,12 +17,14 @@ from fadiff_jax.scaling import Scaling
 from fadiff_jax.settings import Settings
 from precip_common.backend import Params
 from precip_common.fields import Band, Field, Forecast, Map
+from precip_common.fields.forecast import BEST, INFLOW
+from precip_common.fields.units import RATE
 from precip_common.predictor import Predictor
 from precip_common.settings import require_count
 
 BAND = 2**24  # pixels times leads that `banded` holds at once, at some 35 bytes each
-BEST_ESTIMATE = {"units": "mm h-1", "long_name": "best single estimate, from the distribution"}
-INFLOW = {
+ABOUT_BEST = {"units": RATE, "long_name": "best single estimate, from the distribution"}
+ABOUT_INFLOW = {
     "long_name": "the rain would come from outside the radar's coverage",
     "flag_values": np.array([0, 1], "uint8"),
     "flag_meanings": "inside outside",
@@ -110,7 +112,7 @@ class Nowcaster(Predictor[Settings]):
             part = np.s_[:, : rows.stop - rows.start, :width]
             maps = {
                 name: Map(band.maps[name].values[part], {"time": times}, attrs)
-                for name, attrs in (("best_estimate", BEST_ESTIMATE), ("inflow", INFLOW))
+                for name, attrs in ((BEST, ABOUT_BEST), (INFLOW, ABOUT_INFLOW))
             }
             return Band(rows, (member[part] for member in band.members), maps)
 

@@ -5,7 +5,7 @@ from typing import Any
 from precip_common.verification.tables import label
 
 CAPTION = (
-    "Beside the paper's own figures. Its learned rivals (SmaAt-UNet, Rainformer, ConvLSTM, "
+    "Beside the paper's own figures. Its learned baselines (SmaAt-UNet, Rainformer, ConvLSTM, "
     "PredRNN, RNDiff) are not included"
 )
 _DBZ = (10, 20, 30, 40)

@@ -33,7 +33,9 @@ class Scaling:
         if self.value_range:
             low, high = self.value_range
             return 2 * (jnp.clip(values, low, high) - low) / (high - low) - 1
-        return 2 * jnp.log1p(jnp.sqrt(jnp.clip(values, 0, HEAVIEST)) / 2)
+        dry = values <= 0  # where the root's slope would be infinite, it is 0
+        root = jnp.sqrt(jnp.minimum(jnp.where(dry, 1, values), HEAVIEST))
+        return 2 * jnp.log1p(jnp.where(dry, 0, root) / 2)
 
     def expand(self, scaled: jax.Array) -> jax.Array:
         """The inverse of `compress`."""

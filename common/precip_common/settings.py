@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from precip_common.errors import InputError
 
+RECORD = "run.json"  # holds a run's settings, and so marks its folder
 READING = ("units", "time_step", "pixel_size", "zr", "variable", "radius")
 
 

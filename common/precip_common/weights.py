@@ -22,11 +22,10 @@ from precip_common.backend import Params
 from precip_common.errors import InputError
 from precip_common.fields.description import Description
 from precip_common.files import replacing
-from precip_common.settings import SystemSettings, changed, flattened, from_config
+from precip_common.settings import RECORD, SystemSettings, changed, flattened, from_config
 
 FORMAT_VERSION = 2  # 1 lacks some settings, which then take their defaults
 SHIPPED = "shipped"
-RECORD = "run.json"
 SEAL = "checksums.json"  # in a checkpoint
 
 

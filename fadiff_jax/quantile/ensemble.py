@@ -28,6 +28,7 @@ from precip_common import advection
 from precip_common.backend import Params, Program, compiling_ahead, on_devices
 from precip_common.diffusion.strata import PAIRS
 from precip_common.fields import Band, Map
+from precip_common.fields.forecast import BEST, INFLOW
 from precip_common.numerics import tiling
 
 # The best estimate's pattern is the mean of the scaled rain at these scores. They lie above the
@@ -195,7 +196,7 @@ class _Noise:
         the members.
         """
         whole, waves = self.whole, self.whole.waves[number]
-        known, kept = [] if group else self._ahead.pop(number, []), []
+        known, kept = [] if group else self._ahead.pop(number, []), list[np.ndarray]()
         if not group and (beyond := FACTOR * whole.tiles[number].rows.stop - later) > 0:
             self._ahead[number] = kept
         state = None if known else whole.put(_silence(waves))
@@ -243,7 +244,7 @@ class _Rows:
         best = self._blend("best", 1, matched())[0]
         packed = np.concatenate([bits[:, self.rows] for bits in self.whole.inflow])
         inflow = np.unpackbits(packed[: len(best)], -1, best.shape[-1])
-        return {"best_estimate": Map(best, {}), "inflow": Map(inflow, {})}
+        return {BEST: Map(best, {}), INFLOW: Map(inflow, {})}
 
     def members(self, count: int, noises: _Noise) -> Iterator[np.ndarray]:
         """[lead, y, x] each, valid until the next is asked for."""

@@ -5,7 +5,6 @@ import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +68,6 @@ def _dispatch(request: Request) -> None:
             return request.recipe.record(request.workdir)
         case "evaluate":
             from precip_common.cli.evaluate import evaluate as mode
-            from precip_common.cli.loading import report_folder
-
-            request = replace(request, output=report_folder(request))
         case "score":
             from precip_common.cli.score import score as mode
         case "watch":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from precip_common.cli.arguments import Request
-from precip_common.cli.loading import load_model, named_weights, open_inputs
+from precip_common.cli.loading import load_model, named_weights, open_inputs, report_folder
 from precip_common.datasets.cases import DataSource
 from precip_common.errors import InputError
 from precip_common.predictor import Predictor
@@ -15,18 +15,17 @@ from precip_common.weights import Weights, local_path
 
 
 def evaluate(request: Request) -> None:
-    """Reports into `--output`, else into the folder of a lone run, else into `report`."""
-    output = request.output and local_path(request.output)
+    """Reports into the folder that `--output` names, or else `loading.report_folder`."""
+    folder = local_path(report_folder(request))
     model, (name, *names) = load_model(request), request.workdirs or [request.workdir]
     if not names:
-        folder = output or (name if name.is_dir() else Path("report"))
         return write_evaluation(request, model, folder)
     if len({path.resolve() for path in request.workdirs}) <= len(names):
         raise InputError("--workdir names one run twice. Name each once.")
     others = {str(path): named_weights(request, path) for path in names}
     for other in others.values():
         _check_comparable(model.weights, other)
-    write_evaluation(request, model, output or Path("report"), others, str(name))
+    write_evaluation(request, model, folder, others, str(name))
 
 
 def write_evaluation(
@@ -40,7 +39,7 @@ def write_evaluation(
     system = request.system
     report = system.report()(model, **request.options)
     choice = {f"evaluation.{key}": x for key, x in asdict(model.settings.evaluation).items()}
-    rivals = {
+    reports = {
         key: system.report()(system.predictor()(weights.with_settings(choice)), **report.options)
         for key, weights in (others or {}).items()
     }
@@ -48,9 +47,9 @@ def write_evaluation(
     if request.input or not model.settings.data.named:
         source = open_inputs(request, model)
     else:
-        history = max(each.history for each in (report, *rivals.values()))
+        history = max(each.history for each in (report, *reports.values()))
         source = system.source(model.settings, history + report.steps)
-    print(report.write(source, folder, rivals, name))
+    print(report.write(source, folder, reports, name))
 
 
 def _check_comparable(first: Weights[Any], other: Weights[Any]) -> None:

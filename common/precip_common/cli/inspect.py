@@ -1,6 +1,5 @@
 """What was understood of some radar files, in words and in a picture."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from precip_common.datasets.store import VALUES_AT_ONCE, Block
 from precip_common.errors import InputError
 from precip_common.fields import Grid, north_up
 from precip_common.fields.header import Header
-from precip_common.fields.notes import notes_of
+from precip_common.fields.notes import listed, notes_of
 from precip_common.fields.times import iso, seconds, snap
 from precip_common.fields.units import DBZ, WET, zr_of
 from precip_common.io import list_files
@@ -30,7 +29,6 @@ from precip_common.verification import figures
 from precip_common.verification.figures import PANELS
 
 MAX_FRAMES, MAX_VALUES = 2000, 2**31  # read for the statistics; beyond, they are a sample's
-LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -114,11 +112,6 @@ def _survey(files: list[Path], rain: xr.DataArray, shares: int) -> _Survey:
     return _Survey(files, rain, read, *map(np.array, zip(*rows, strict=True)))
 
 
-def _listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - LISTED} more" if len(items) > LISTED else ""
-    return ", ".join(items[:LISTED]) + more if items else "none"
-
-
 def _describe(survey: _Survey) -> list[tuple[str, str]]:
     rain, files = survey.rain, survey.files
     grid, times = Grid.of(rain), rain["time"].values
@@ -156,7 +149,7 @@ def _describe(survey: _Survey) -> list[tuple[str, str]]:
     ]
     for name, flagged in (("all missing", coverage == 0), ("frozen", survey.frozen)):
         if flagged.any():
-            rows.append((name, _listed([iso(time) for time in times[survey.read[flagged]]])))
+            rows.append((name, listed([iso(time) for time in times[survey.read[flagged]]])))
     return rows + [(name.split("_")[0], text) for name, text in notes_of(rain.variable).items()]
 
 
@@ -169,7 +162,7 @@ def _describe_times(times: np.ndarray) -> list[tuple[str, str]]:
     gaps = [f"{absent[i]} after {iso(times[i])}" for i in np.flatnonzero(absent > 0)]
     return [
         ("times", f"{len(times)} frames, {iso(times[0])} to {iso(times[-1])} UTC, {rhythm}"),
-        ("gaps", f"frames absent: {_listed(gaps)}" if gaps else "none"),
+        ("gaps", f"frames absent: {listed(gaps)}" if gaps else "none"),
     ]
 
 
@@ -207,7 +200,7 @@ def _split(surveys: list[_Survey], data: DataSettings, frames: int) -> list[tupl
     for name, runs in splits.items():
         dates = sorted({iso(time)[:10] for series in runs for time in series.times})
         count = sum(map(len, runs))
-        rows.append((name, f"{count} frames on {_listed(dates)}" if runs else "none"))
+        rows.append((name, f"{count} frames on {listed(dates)}" if runs else "none"))
     return rows
 
 

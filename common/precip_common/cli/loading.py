@@ -11,9 +11,9 @@ from precip_common.datasets.inputs import Inputs
 from precip_common.datasets.sample import open_sample
 from precip_common.errors import InputError
 from precip_common.predictor import Predictor
-from precip_common.settings import READING, SystemSettings, flattened
+from precip_common.settings import READING, RECORD, SystemSettings, flattened
 from precip_common.training.devices import use_compilation_cache
-from precip_common.weights import RECORD, SHIPPED, ModelCard, Weights, load_weights
+from precip_common.weights import SHIPPED, ModelCard, Weights, load_weights
 
 
 def named_weights(request: Request, source: str | Path | None) -> Weights[Any]:

@@ -10,9 +10,9 @@ from pathlib import Path
 from precip_common.cli.arguments import Request
 from precip_common.errors import InputError
 from precip_common.files import replacing
+from precip_common.settings import RECORD
 
 NETCDF, GEOTIFF = (".nc", ".nc4", ".cdf"), (".tif", ".tiff")
-RECORD = "run.json"  # marks a run's folder
 _OF_A_RUN = (RECORD, "report.html", "scores.json")
 
 

@@ -18,6 +18,7 @@ from precip_common.cli import outputs
 from precip_common.cli.arguments import Request
 from precip_common.errors import InputError
 from precip_common.fields import Band, Field, Forecast, Grid, Map
+from precip_common.fields.forecast import BEST
 from precip_common.fields.times import snap
 from precip_common.io.lazy import Keys, on_demand, select
 from precip_common.io.netcdf import writing
@@ -28,7 +29,6 @@ from precip_common.plots.scene import Scene, coverage
 from precip_common.plots.viewer import write_viewer
 from precip_common.predictor import Predictor
 from precip_common.products import ground
-from precip_common.products.passing import BEST
 from precip_common.products.places import PlaceSeries, read_places, write_table
 from precip_common.products.shapes import read_shapes
 from precip_common.products.summary import Leads, Summary, Warnings

@@ -23,7 +23,7 @@ from precip_common.io import list_files, open_rain
 from precip_common.products import ground
 from precip_common.products.summary import Warnings
 from precip_common.settings import from_config
-from precip_common.verification import Scores, baselines, figures
+from precip_common.verification import Scores, baselines
 from precip_common.verification.evaluation import Forecasts, score_cases
 from precip_common.verification.report import score_table, write_report
 
@@ -88,9 +88,6 @@ def score(request: Request) -> None:
 
     cases = _cases(methods, starts, observed, grid)
     results = score_cases(cases, forecasts, lambda: Scores(thresholds, fss_scales=SCALES))
-    case, leads = results.wettest, figures.panel_leads(len(results.wettest.truth))
-    rows = {name: row[leads] for name, row in ({"observed": case.truth} | results.shown).items()}
-    picture = figures.panels(rows, figures.lead_titles(case.times[leads], case.given.times[-1]))
     facts = {
         "Observations": ", ".join(map(str, request.observed[:3]))
         + " ..." * (len(request.observed) > 3),
@@ -103,7 +100,7 @@ def score(request: Request) -> None:
         title="Forecasts against observations",
         facts=facts,
         scores=results.scores,
-        figures={"The wettest case; an ensemble shows its first member": picture},
+        figures=results.panels(),
         step=results.step,
     )
     print(f"{score_table(results.scores)}\nWrote {path}")

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from precip_common.fields.units import FLOAT16
+
 WIDEST_CLASS = 0.3  # in the logarithm, to either side; wider gaps lie between rare values
-_CODES = np.arange(2**16, dtype=np.uint16).view(np.float16)
 
 
 def dither(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -16,8 +17,8 @@ def dither(rain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     present = np.flatnonzero(np.bincount(codes, minlength=2)[1:]) + 1
     if len(present) < 2:
         return rain
-    gaps = np.diff(np.log(_CODES[present].astype(np.float32)))
-    halves = np.zeros(len(_CODES), np.float32)
+    gaps = np.diff(np.log(FLOAT16[present]))
+    halves = np.zeros(len(FLOAT16), np.float32)
     halves[present] = np.minimum(np.append(gaps, gaps[-1]), np.append(gaps[0], gaps)) / 2
     spread = np.minimum(halves[codes], WIDEST_CLASS)
     result = rain.copy()

@@ -14,6 +14,7 @@ from precip_common.fields.field import ALL, Field
 from precip_common.fields.grid import Grid
 from precip_common.fields.units import RATE
 
+BEST, INFLOW = "best_estimate", "inflow"  # the maps that a model may give beside its members
 _RAIN = {"units": RATE, "standard_name": "lwe_precipitation_rate", "long_name": "rain rate"}
 _RUNNING = f"time: sum (since {REFERENCE_TIME})"
 _DEFAULT_ATTRS = {

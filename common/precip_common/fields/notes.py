@@ -1,7 +1,7 @@
 """What lowers trust in an input, as attributes that pass from its files to every output."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import xarray as xr
@@ -25,6 +25,11 @@ def joined(texts: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(texts))
     more = f" And {len(distinct) - _LISTED} more." if len(distinct) > _LISTED else ""
     return " ".join(distinct[-_LISTED:]) + more
+
+
+def listed(names: Sequence[str], most: int = _LISTED) -> str:
+    """The first names, and how many more there are."""
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def warn(notes: Mapping[str, str]) -> None:

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 BLOCK = 4000.0  # metres; the test works on squares of about this side
 FASTEST = 35.0  # m/s
+LONGEST = 900.0  # seconds of travel that are allowed for
 SOLID = 0.8  # the share of a block that must be wet
 LEAST_AREA = 700e6  # m² of rain that must vanish from a region
 LEAST_AREA_OF_ALL = 100e6  # the same, if no echo is left in the whole frame
@@ -29,17 +30,20 @@ def find_outages(
     silent = np.array([_sums(~(frame <= 0), side) == 0 for frame in frames])  # NaN is not silent
     seen = np.array([_sums(~np.isnan(frame), side) > 0 for frame in frames])
     empty = [not np.fmax.reduce(frame, axis=None, initial=0) for frame in frames]
-    reach = int(np.ceil(FASTEST * min(step, 900) / (side * min(spacing))))
     order = np.flatnonzero(seen.any((1, 2)))
     masks = np.zeros(area.shape, bool)
 
     def follow(indices: np.ndarray) -> None:
         expected = before = area[indices[:1]].sum(0)
+        witness = indices[:1].sum()  # the last frame that showed anything
         for index in indices[1:]:
+            elapsed = step * (1 if empty[index] else abs(index - witness))
+            reach = int(np.ceil(FASTEST * min(elapsed, LONGEST) / (side * min(spacing))))
             lasting = expected * ndimage.maximum_filter(before > 0, 2 * reach + 1)
             masks[index] |= _vanished(lasting, silent[index], empty[index], reach)
             hidden = masks[index] | ~seen[index]
             expected, before = np.where(hidden, expected, area[index]), expected
+            witness = witness if hidden.all() else index
 
     follow(order)
     # An outage that the series starts in. Where there is another, the latest frame is no witness.

@@ -8,6 +8,7 @@ import xarray as xr
 
 from precip_common.errors import InputError
 
+HOUR = 3600.0  # seconds
 SLACK = np.timedelta64(30, "s")  # between two stamps for the same frame
 _SECOND = np.timedelta64(1_000_000_000, "ns")
 _SAME = 20.0  # seconds; stamps this close are one time

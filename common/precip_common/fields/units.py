@@ -24,6 +24,7 @@ DRIZZLE = 0.1  # mm/h; the least that counts as rain, as in pysteps
 WET = 0.5  # mm/h; a pixel with this much is worth training on or showing
 THRESHOLDS = (WET, 2.0, 5.0)  # mm/h: light, moderate and heavy rain
 
+FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)  # by its bits
 _DRY_DBZ = -30.0  # the floors that writers use for "no echo" lie between -32.5 and -30
 _DRY_DBR = -10.001  # pysteps puts dry pixels below 0.1 mm/h, usually at -15 dBR
 _ROUNDING = -0.05  # mm/h; regridding and packing leave dry pixels this far below zero

@@ -84,10 +84,12 @@ def _distinct(scans: list[Scan], skipped: dict[Path, str]) -> list[Scan]:
         copies[scan.start, str(scan.content)].append(scan)
     kept = []
     for first, *others in copies.values():
-        rivals = [each for each in others if not filecmp.cmp(first.path, each.path, shallow=False)]
-        for rival in rivals:
-            skipped[rival.path] = conflict(f"{first.path} and {rival.path}", first.start)
-        kept += [] if rivals else [first]
+        differing = [
+            each for each in others if not filecmp.cmp(first.path, each.path, shallow=False)
+        ]
+        for other in differing:
+            skipped[other.path] = conflict(f"{first.path} and {other.path}", first.start)
+        kept += [] if differing else [first]
     return kept
 
 

@@ -72,19 +72,19 @@ def main_product(parts: Sequence[Part], skipped: dict[Path, str]) -> list[Part]:
     groups = products(parts, skipped)
     if len(groups) < 2:
         return groups[0] if groups else []
-    rivals = [group for group in groups if _is_observed(group[0].header)] or groups
-    since = np.unique([part.latest for group in rivals for part in group])[-_RECENT:][0]
-    recent = [[part for part in group if part.latest >= since] for group in rivals]
+    candidates = [group for group in groups if _is_observed(group[0].header)] or groups
+    since = np.unique([part.latest for group in candidates for part in group])[-_RECENT:][0]
+    recent = [[part for part in group if part.latest >= since] for group in candidates]
     sizes = [(len(group), sum(len(part.header.times) for part in group)) for group in recent]
-    best, *others = sorted(range(len(rivals)), key=sizes.__getitem__, reverse=True)
-    main = rivals[best]
+    best, *others = sorted(range(len(candidates)), key=sizes.__getitem__, reverse=True)
+    main = candidates[best]
     for other in others[:1]:
         ends = [[part.latest for part in recent[index]] for index in (best, other)]
         close = sizes[best][0] < 2 * sizes[other][0] and sizes[other][0] > 1
         if sizes[best] == sizes[other] or (close and max(map(min, ends)) <= min(map(max, ends))):
             raise InputError(
-                f"{main[0].path} and {rivals[other][0].path} differ in their "
-                f"{_difference(main[0], rivals[other][0])}. Open one product at a time."
+                f"{main[0].path} and {candidates[other][0].path} differ in their "
+                f"{_difference(main[0], candidates[other][0])}. Open one product at a time."
             )
     for group in groups:
         for part in () if group is main else group:

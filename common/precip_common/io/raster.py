@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from precip_common.errors import InputError
+from precip_common.errors import InputError, require
 from precip_common.fields import Forecast
 from precip_common.fields.times import iso
 from precip_common.files import replacing, require_space
-from precip_common.io.readers.base import require
 
 _LAYOUT = {"tiled": True, "interleave": "band", "compress": "deflate", "zlevel": 1}
 _LAYOUT |= {"blockysize": 16, "blockxsize": 512}  # low, so that a band of rows finishes its blocks

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from precip_common.fields.forecast import INFLOW
 from precip_common.plots.basemap import LAND, BaseMap, font, hatching
 from precip_common.plots.colours import INK, RULE, VEIL, Scale
 from precip_common.plots.scene import Layer, Scene, clock, stamp
-from precip_common.products.passing import INFLOW
 
 MUTED, ALERT, ALERT_PAPER = "#5b6775", "#7a3e00", "#fff3d6"
 _MARGIN, _GAP, _CAPTION, _LEGEND = 24, 14, 30, 50  # pixels

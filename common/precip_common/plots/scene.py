@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from precip_common.fields import Field, Forecast, Grid
+from precip_common.fields.forecast import BEST, INFLOW
 from precip_common.fields.times import seconds
 from precip_common.plots.colours import Scale, scale_of
 from precip_common.plots.geography import Geography
 from precip_common.products.ground import Window, in_band
-from precip_common.products.passing import BEST, INFLOW
 from precip_common.products.summary import Summary
 
 SIDE = 1024  # pixels along a layer's longer side, at most

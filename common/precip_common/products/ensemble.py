@@ -5,9 +5,10 @@ from types import EllipsisType
 
 import numpy as np
 
+from precip_common.fields.units import FLOAT16
+
 Index = int | slice | EllipsisType | tuple[int | slice, ...]
-_BINS = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)  # every float16
-_ASCENDING = np.argsort(_BINS)
+_ASCENDING = np.argsort(FLOAT16)
 
 
 class Tally:
@@ -61,13 +62,13 @@ class Statistics(Tally):
 
     def add(self, member: np.ndarray) -> None:
         if not self.count:
-            self._histograms = np.zeros((*member.shape[:-2], len(_BINS)), np.int64)
+            self._histograms = np.zeros((*member.shape[:-2], len(FLOAT16)), np.int64)
         super().add(member)
         for index in np.ndindex(member.shape[:-2]):
             frame = member[index]
             known = ~np.isnan(frame)
             codes = frame[known & (frame != 0)].astype(np.float16).view(np.uint16)
-            self._histograms[index] += np.bincount(codes, minlength=len(_BINS))
+            self._histograms[index] += np.bincount(codes, minlength=len(FLOAT16))
             self._histograms[index][0] += np.count_nonzero(known) - len(codes)
 
     def matched_mean(self, at: Index = ...) -> np.ndarray:
@@ -79,12 +80,12 @@ class Statistics(Tally):
         for index in np.ndindex(matched.shape[:-2]):
             frame, below = matched[index], histograms[index][_ASCENDING].cumsum()
             # Where every member has the lowest value, so has the result. That spares most sorting.
-            wet = frame > _BINS[_ASCENDING[np.argmax(below > 0)]]
+            wet = frame > FLOAT16[_ASCENDING[np.argmax(below > 0)]]
             ranks = np.argsort(frame[wet])[::-1]
             per_pixel = below[-1] / (np.count_nonzero(known[index]) or 1)
             places = np.floor(below[-1] - per_pixel * (np.arange(len(ranks)) + 0.5))
             values = np.empty(len(ranks), np.float32)
-            values[ranks] = _BINS[_ASCENDING[np.searchsorted(below, places, "right")]]
+            values[ranks] = FLOAT16[_ASCENDING[np.searchsorted(below, places, "right")]]
             frame[wet] = values
         return matched
 

@@ -6,9 +6,7 @@ from typing import Self
 import numpy as np
 
 from precip_common.fields import Forecast
-from precip_common.fields.times import duration, seconds
-
-HOUR = 3600.0
+from precip_common.fields.times import HOUR, duration, seconds
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ import xarray as xr
 from precip_common.errors import InputError
 from precip_common.fields import Forecast, Map, projection, to_field
 from precip_common.fields.axes import find_axes
-
-BEST, INFLOW = "best_estimate", "inflow"  # the maps that a model may give beside its members
+from precip_common.fields.forecast import BEST
 
 
 def as_forecast(data: xr.Dataset | xr.DataArray) -> Forecast:

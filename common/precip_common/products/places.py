@@ -11,12 +11,15 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields import Forecast, Grid
+from precip_common.fields.forecast import BEST
+from precip_common.fields.notes import listed
 from precip_common.products.ground import to_cells
 from precip_common.products.hourly import Periods
-from precip_common.products.passing import BEST, as_forecast
+from precip_common.products.passing import as_forecast
 from precip_common.products.shapes import Shapes, read_shapes
 
 LEAST_SEEN = 0.5  # of a polygon's area; with less, its rain is unknown
+_NAMED = 20  # places in a message
 _EDGE = 0.02  # degrees: a longer edge is divided, since it bends on a map
 
 
@@ -89,8 +92,8 @@ class PlaceSeries:
         outside = [name for name, f in zip(places, prints, strict=True) if not len(f.shares)]
         if len(outside) == len(places):
             raise InputError(
-                f"Every place is outside the grid: {_listed(outside)}. Check that latitude and "
-                "longitude are not swapped."
+                f"Every place is outside the grid: {listed(outside, _NAMED)}. Check that latitude "
+                "and longitude are not swapped."
             )
         if given.grid.shape != forecast.grid.shape:
             prints = [Footprint(shape, given.grid) for shape in places.values()]
@@ -105,9 +108,9 @@ class PlaceSeries:
         self.notes = {key: ", ".join(names) for key, names in notes.items() if names}
         log = logging.getLogger(__name__)
         if outside:
-            log.warning("Outside the grid, so without values: %s.", _listed(outside))
+            log.warning("Outside the grid, so without values: %s.", listed(outside, _NAMED))
         if unseen:
-            log.warning("The radar sees only part of these places: %s.", _listed(unseen))
+            log.warning("The radar sees only part of these places: %s.", listed(unseen, _NAMED))
 
     def begin(self, rows: slice, band: Forecast) -> None:
         """The members that follow are those of this part."""
@@ -160,10 +163,6 @@ def _sums(footprints: Sequence[Footprint], frames: np.ndarray, top: int = 0) -> 
 
 def _means(sums: np.ndarray) -> np.ndarray:
     return (sums[0] / np.where(sums[1] >= LEAST_SEEN, sums[1], np.nan)).astype(np.float32)
-
-
-def _listed(names: Sequence[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" * (len(names) > most))
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

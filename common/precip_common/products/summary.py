@@ -12,12 +12,13 @@ import xarray as xr
 
 from precip_common.errors import InputError
 from precip_common.fields import Forecast, Map
+from precip_common.fields.forecast import BEST, INFLOW
 from precip_common.fields.limits import check_load
 from precip_common.fields.times import iso, seconds
 from precip_common.fields.units import RATE, THRESHOLDS
 from precip_common.products import ensemble
 from precip_common.products.hourly import Periods, nearby_maximum
-from precip_common.products.passing import BEST, INFLOW, as_forecast
+from precip_common.products.passing import as_forecast
 
 USUAL_TOTALS = (1.0, 5.0, 10.0, 20.0)  # mm, for pictures where none were asked for
 _AXES = {

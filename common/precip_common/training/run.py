@@ -14,12 +14,11 @@ from jax.experimental import multihost_utils
 from precip_common.errors import InputError
 from precip_common.fields.description import Description, span
 from precip_common.files import replacing
-from precip_common.settings import READING, SystemSettings, changed, flattened
+from precip_common.settings import READING, RECORD, SystemSettings, changed, flattened
 from precip_common.training import devices, digests, loop, memory
 from precip_common.training.stage import Params, Stage
 from precip_common.training.step import Steps
 from precip_common.weights import (
-    RECORD,
     ModelCard,
     Weights,
     best_step,

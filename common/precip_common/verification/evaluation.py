@@ -15,6 +15,8 @@ from precip_common.datasets.cases import Case, DataSource
 from precip_common.datasets.inputs import Inputs
 from precip_common.errors import InputError
 from precip_common.fields import Field, Forecast, to_field
+from precip_common.fields.forecast import BEST
+from precip_common.fields.units import RATE
 from precip_common.predictor import Predictor
 from precip_common.settings import require_count
 from precip_common.verification import baselines, differences, figures, tables
@@ -38,7 +40,7 @@ class Prediction(NamedTuple):
     def of(cls, given: Prediction | Forecast | np.ndarray) -> Prediction:
         """From a model's forecast, whose members it draws, or from members alone."""
         if isinstance(given, Forecast):
-            members, best = given.stacked(), given.maps.get("best_estimate")
+            members, best = given.stacked(), given.maps.get(BEST)
             return cls(members, best and np.asarray(best.values))
         return given if isinstance(given, Prediction) else cls(given)
 
@@ -56,6 +58,15 @@ class Results:
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     printed: list[str] = field(default_factory=list)  # the tables that the terminal shows too
     by_case: dict[str, list[Sums]] = field(default_factory=dict)  # each case's own sums
+
+    def panels(self, units: str = RATE, without: str = "") -> dict[str, Figure]:
+        """Some leads of the wettest case by each method, under their caption."""
+        case, leads = self.wettest, figures.panel_leads(len(self.wettest.truth))
+        rows = {"observed": case.truth} | self.shown
+        rows = {name: row[leads] for name, row in rows.items() if name != without}
+        titles = figures.lead_titles(case.times[leads], case.given.times[-1])
+        caption = "The wettest case; an ensemble shows its first member"
+        return {caption: figures.panels(rows, titles, units)}
 
 
 def score_cases(
@@ -160,12 +171,7 @@ class Report[P: Predictor[Any]]:
 
     def describe(self, results: Results, source: DataSource) -> None:
         """Adds facts, figures and tables."""
-        case, leads = results.wettest, figures.panel_leads(len(results.wettest.truth))
-        rows = {"observed": case.truth} | results.shown
-        rows = {name: row[leads] for name, row in rows.items() if name != "persistence"}
-        titles = figures.lead_titles(case.times[leads], case.given.times[-1])
-        caption = "The wettest case; an ensemble shows its first member"
-        results.figures[caption] = figures.panels(rows, titles, self.data.units)
+        results.figures |= results.panels(self.data.units, without="persistence")
         results.facts["Protocol"] = (
             f"{self.history} frames in and {self.steps} out; an event is a value at or above the "
             "threshold; unobserved pixels are left out"
@@ -228,9 +234,9 @@ class Report[P: Predictor[Any]]:
             for other, feed in zip(others.values(), feeds[1:], strict=True)
         ]
         for case, methods, *more in zip(cases, self.stream(ours), *theirs, strict=True):
-            (own, forecast), *rivals = methods.items()
+            (own, forecast), *peers = methods.items()
             runs = {key: next(iter(m.values())) for key, m in zip(others, more, strict=True)}
-            forecasts = {name or own: forecast} | runs | dict(rivals) | self.baselines(case)
+            forecasts = {name or own: forecast} | runs | dict(peers) | self.baselines(case)
             self.observe(case, forecasts)
             yield case, forecasts
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from precip_common.datasets.cases import Case
-from precip_common.fields.times import seconds
+from precip_common.fields.times import HOUR, seconds
 from precip_common.verification.evaluation import Forecasts, Prediction
 from precip_common.verification.scores import Scores
 
-HOUR = 3600.0
 TOTALS = (1.0, 5.0, 10.0, 20.0)  # mm in an hour; the upper two are usual levels of warning
 Tally = dict[tuple[int, str], Scores]  # by hour and method
 

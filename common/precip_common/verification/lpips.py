@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from precip_common.errors import InputError
+from precip_common.errors import InputError, require
 
 REPOSITORY, FILE = "timm/vgg16.tv_in1k", "model.safetensors"
 # The convolutions of each stage, by their place in torchvision's `features`.
@@ -31,14 +31,10 @@ def load(source: str | Path = "hub") -> Distance:
     `source` is "hub" for the backbone from Hugging Face (553 MB, fetched once), or a folder that
     holds its model.safetensors.
     """
-    try:
-        import huggingface_hub
-        import safetensors
-    except ImportError as error:
-        raise InputError("LPIPS needs an extra: pip install 'precip-jax[lpips]'") from error
+    hub, safetensors = require("huggingface_hub", "lpips"), require("safetensors", "lpips")
     try:
         if source == "hub":
-            path = Path(huggingface_hub.hf_hub_download(REPOSITORY, FILE))
+            path = Path(hub.hf_hub_download(REPOSITORY, FILE))
         else:
             path = Path(source, FILE).expanduser()
         with safetensors.safe_open(path, "numpy") as tensors:

@@ -46,3 +46,13 @@ def test_rain_that_fades_leaves_or_was_interference_is_no_outage(rain):
     spoke[:7, 80:82] = 20
     for frames in (fading.assign_attrs(rain.attrs), leaving, spoke):
         assert not frames[-1].any() and "suspect" not in recent(frames, 8).attrs
+
+
+@pytest.mark.parametrize("lost", [0.0, np.nan])
+def test_rain_that_moved_on_during_a_lost_frame_is_no_outage(rain, lost):
+    band = rain.copy(data=np.zeros(rain.shape))
+    for index in range(8):
+        band[index, :, 10 * index + 20 : 10 * index + 36] = 5  # 33 m/s
+    band[3:5] = lost
+    holes = np.isnan(recent(band, 8).values).any((1, 2))
+    assert holes.tolist() == [n in (3, 4) for n in range(8)]

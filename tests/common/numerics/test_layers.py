@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -31,6 +33,35 @@ def test_the_written_depthwise_gradient_is_the_convolutions():
     )
     for ours, plain in pairs:
         np.testing.assert_allclose(ours, plain, atol=1e-5)
+
+
+def with_gradients(form, *inputs):
+    return jax.jit(lambda *a: [form(*a), *jax.grad(lambda *a: (form(*a) ** 2).mean(), (0, 1))(*a)])(
+        *inputs
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 19, 23), (2, 1, 1)])  # over one run, and under
+def test_the_gradient_by_runs_is_the_convolutions(shape):
+    x, kernel = random(*shape, 2), random(3, 3, 2, 5)
+    layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+    plain = functools.partial(
+        jax.lax.conv_general_dilated, window_strides=(1, 1), padding="SAME", **layout
+    )
+    found = (with_gradients(form, x, kernel) for form in (forms.convolution_by_runs, plain))
+    for ours, expected in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5, 7), (3, 2, 1, 1), (1, 1, 4, 3)])
+def test_both_convolutions_in_time_repeat_the_edges(shape, monkeypatch):
+    x, kernel = random(2, *shape[1:], 2), random(shape[0], 3, 3, 2, 3)
+    ours = with_gradients(forms.convolution_in_time, x, kernel)
+    parts = (ndimage.correlate(x[1, ..., c], kernel[..., c, 2], mode="nearest") for c in (0, 1))
+    np.testing.assert_allclose(ours[0][1, ..., 2], sum(parts), atol=1e-5)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    for one, other in zip(ours, with_gradients(forms.convolution_in_time, x, kernel), strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("tokens", [6, forms.MANY_TOKENS])

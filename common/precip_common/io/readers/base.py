@@ -4,13 +4,11 @@ import bz2
 import contextlib
 import functools
 import gzip
-import importlib
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -97,17 +95,6 @@ def noting(refused: dict[Path, str]) -> Iterator[None]:
         yield
     except FileError as error:
         refused[error.path] = str(error)
-
-
-def require(module: str, extra: str) -> ModuleType:
-    """Imports an optional reader, or says how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"This format needs {module}. Install it with `pip install {module}`, "
-            f'or with `pip install ".[{extra}]"` in the clone.'
-        ) from error
 
 
 def _unpacker(path: Path) -> Callable[..., Any] | None:

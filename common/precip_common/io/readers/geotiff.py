@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import xarray as xr
 
-from precip_common.errors import InputError
+from precip_common.errors import InputError, require
 from precip_common.fields.axes import REFERENCE_TIME
 from precip_common.fields.codes import mrms_codes
 from precip_common.fields.faults import FLAGS
@@ -20,7 +20,7 @@ from precip_common.fields.header import PERIOD
 from precip_common.fields.notes import NOTES
 from precip_common.fields.units import NO_ECHO, Unit, size_of, water_unit
 from precip_common.io.lazy import Keys, on_demand, select
-from precip_common.io.readers.base import Options, require, seekable
+from precip_common.io.readers.base import Options, seekable
 from precip_common.io.readers.choice import describes_rain
 from precip_common.io.readers.periods import period_in_name
 from precip_common.io.readers.unstated import time_in, time_in_name

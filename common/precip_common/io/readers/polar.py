@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from precip_common.errors import InputError
+from precip_common.errors import InputError, require
 from precip_common.fields.limits import check_map
 from precip_common.fields.units import NO_ECHO
 from precip_common.io.gridding import Site, Sweep
 from precip_common.io.readers import odim
-from precip_common.io.readers.base import head, naming, require, seekable
+from precip_common.io.readers.base import head, naming, seekable
 
 _NAMES = {
     "dbz": ("DBZH", "DBZ", "REF", "reflectivity", "reflectivity_horizontal", "DBZV", "TH", "DBTH"),
