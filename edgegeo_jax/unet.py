@@ -13,7 +13,7 @@ from edgegeo_jax.geo_encoder import GeoEncoder
 from edgegeo_jax.layers import ZeroConv, normalise
 from edgegeo_jax.settings import Denoiser
 from precip_common.numerics.forms import attention
-from precip_common.numerics.layers import from_patches, sinusoids, to_patches
+from precip_common.numerics.layers import Conv, from_patches, sinusoids, to_patches
 
 
 class Context(NamedTuple):
@@ -47,7 +47,7 @@ class Conditioner(nn.Module):
         s, dtype = self.settings, self.dtype
         # The paper convolves [noisy; guide]. That is this convolution plus one of the noisy field.
         channels = to_patches(jnp.concatenate([guide, edges[..., None]], -1), s.patch)
-        stem = nn.Conv(s.width * s.multipliers[0], (3, 3), use_bias=False, dtype=dtype)(channels)
+        stem = Conv(s.width * s.multipliers[0], (3, 3), use_bias=False, dtype=dtype)(channels)
         return Context(
             stem,
             EdgeEncoder(s, dtype, name="edges")(edges) if s.edge_module else [],
@@ -66,7 +66,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, level: jax.Array, dropout: jax.Array | None) -> jax.Array:
         s, width, dtype = self.settings, self.width, self.dtype
-        h = nn.Conv(width, (3, 3), dtype=dtype)(nn.silu(normalise(x, s, dtype)))
+        h = Conv(width, (3, 3), dtype=dtype)(nn.silu(normalise(x, s, dtype)))
         if s.local:
             h *= 1 + nn.Dense(width, kernel_init=nn.initializers.zeros, dtype=dtype)(level)
         h = nn.silu(normalise(h + nn.Dense(width, dtype=dtype)(level), s, dtype))
@@ -75,7 +75,7 @@ class Block(nn.Module):
             h = jnp.where(kept, h / (1 - dropout).astype(h.dtype), 0)
         if x.shape[-1] != width:
             x = nn.Dense(width, dtype=dtype)(x)
-        x += ZeroConv(width, (3, 3), dtype=dtype)(h)
+        x += Conv(width, (3, 3), kernel_init=nn.initializers.zeros, dtype=dtype)(h)
         if self.attend:
             parts = nn.Dense(3 * width, False, dtype)(normalise(x, s, dtype))
             mixed = attention(*rearrange(parts, "b h w (part c) -> part b (h w) 1 c", part=3))
@@ -109,12 +109,12 @@ class UNet(nn.Module):
             kind = nn.remat(Block) if self.remat else Block
             return kind(s, width, attend, dtype, name=name)(x, embedding, dropout)
 
-        x = nn.Conv(widths[0], (3, 3), dtype=dtype)(to_patches(noisy[..., None], s.patch))
+        x = Conv(widths[0], (3, 3), dtype=dtype)(to_patches(noisy[..., None], s.patch))
         x += context.stem
         skips = [x]
         for level, width in enumerate(widths):
             if level:
-                x = nn.Conv(x.shape[-1], (3, 3), 2, dtype=dtype)(x)
+                x = Conv(x.shape[-1], (3, 3), 2, dtype=dtype)(x)
                 edge = nn.remat(EdgeIntegration) if self.remat else EdgeIntegration
                 skips.append(
                     edge(s, dtype, name=f"edge_{level}")(x, context.edges[level - 1])
@@ -135,7 +135,7 @@ class UNet(nn.Module):
                 x = jnp.concatenate([x, skips.pop()], -1)
                 x = block(x, width, level >= attended, f"up_{level}_{index}")
             if level:
-                x = nn.Conv(width, (3, 3), dtype=dtype)(x.repeat(2, 1).repeat(2, 2))
+                x = Conv(width, (3, 3), dtype=dtype)(x.repeat(2, 1).repeat(2, 2))
 
         x = x if s.local else nn.silu(normalise(x, s, dtype))
         x = ZeroConv(s.patch**2, (3, 3), dtype=dtype)(x)

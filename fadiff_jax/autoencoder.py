@@ -15,7 +15,7 @@ from einops import rearrange, repeat
 from fadiff_jax.settings import CHANNELS, FACTOR, Autoencoder
 from precip_common.numerics.filters import coarsen
 from precip_common.numerics.forms import attention
-from precip_common.numerics.layers import dense, from_patches, to_patches
+from precip_common.numerics.layers import Conv, dense, from_patches, to_patches
 
 MULTIPLIERS = (1, 2, 4)
 Posterior = tuple[jax.Array, jax.Array]
@@ -28,7 +28,7 @@ def group_norm(x: jax.Array) -> jax.Array:
 
 def conv(x: jax.Array, width: int, size: int = 3, **options: Any) -> jax.Array:
     """A square convolution in x's precision."""
-    return nn.Conv(width, (size, size), dtype=x.dtype, **options)(x)
+    return Conv(width, (size, size), dtype=x.dtype, **options)(x)
 
 
 class Residual(nn.Module):

@@ -1,5 +1,6 @@
 """Pieces of networks that more than one system uses."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 
-from precip_common.numerics.forms import channel_mean
+from precip_common.numerics.forms import channel_mean, convolution
 
 
 def apply(module: nn.Module, params: Any, *inputs: Any) -> Any:
@@ -20,6 +21,16 @@ def dense(x: jax.Array, width: int, **options: Any) -> jax.Array:
     """`nn.Dense` in x's precision, on x as a matrix: that halves the gradient's time on a CPU."""
     flat = nn.Dense(width, dtype=x.dtype, **options)(x.reshape(-1, x.shape[-1]))
     return flat.reshape(*x.shape[:-1], width)
+
+
+def _convolve(x: jax.Array, kernel: jax.Array, strides: tuple, padding: Any, **more: Any) -> Any:
+    if (kernel.shape[:-2], tuple(strides), padding) == ((3, 3), (1, 1), "SAME"):
+        return convolution(x, kernel)
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, **more)
+
+
+# `nn.Conv` with no dilation or groups, whose 3 x 3 kernels are `forms.convolution`'s.
+Conv = functools.partial(nn.Conv, conv_general_dilated=_convolve)
 
 
 def sinusoids(position: jax.Array, width: int, period: float = 10_000.0) -> jax.Array:
