@@ -1,7 +1,17 @@
-# `mkdocs serve` shows the manual; `mkdocs build --strict` checks it. Every page in docs/ is included.
+# `mkdocs serve` shows the manual; `mkdocs build --strict` checks it.
 site_name: precip-jax
 site_dir: build/site
 use_directory_urls: false # so that the built pages also open as files
+
+nav:
+  - index.md
+  - From radar files to a running forecast: [forecasting.md, operations.md]
+  - From a paper to a trained model: [papers.md]
+  - The systems: [nowcast.md, motion.md, downscaling.md, weights.md, performance.md]
+  - Files and pysteps: [data.md, pysteps.md]
+  - Training and scoring:
+      [fadiff.md, benchmark-datasets.md, configs.md, training.md, scaling.md, verification.md]
+  - Extending it: [api.md, architecture.md]
 
 theme:
   name: readthedocs
@@ -9,6 +19,8 @@ theme:
   navigation_depth: 3
 
 validation:
+  nav:
+    omitted_files: warn
   links:
     anchors: warn
     not_found: info # pages may link to files outside docs/; tests/test_docs.py checks every target

@@ -2,7 +2,7 @@
 
     python -m motion3d_jax.main --config=configs/motion.py --config.data.path=DIR
 
-It takes about four minutes on one CPU core. Expect the CSI of the best pysteps method over 16
+It takes some minutes of one CPU core. Expect the CSI of the best pysteps method over 16
 steps, at a slightly lower MAE; docs/weights.md has the figures.
 """
 
