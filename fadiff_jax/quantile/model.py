@@ -56,7 +56,10 @@ class Outlook(NamedTuple):
 
     def at(self, scores: jax.Array | float) -> jax.Array:
         """Scaled rain at normal `scores`, as phases. Values below the floor stand for dry."""
-        values = quantile(self.centre, [interpolate(slope) for slope in self.slopes], scores)
+        if jnp.ndim(scores):
+            values = quantile(self.centre, [interpolate(slope) for slope in self.slopes], scores)
+        else:  # the same, with one interpolation
+            values = self.centre + interpolate(quantile(jnp.zeros(()), self.slopes, scores))
         return jnp.minimum(values, interpolate(self.ceiling))
 
     def rain(self, scores: jax.Array) -> jax.Array:
