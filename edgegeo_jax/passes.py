@@ -50,10 +50,8 @@ class Pass:
         Tiles share one field of noise, so they agree where they overlap. Their weights are constant
         in a cell, so the blend conserves it.
         """
-        extra, multiple = (
-            cascade.padding(self.model, coarse.shape),
-            self.model.settings.unet.multiple,
-        )
+        extra = cascade.padding(self.model, coarse.shape)
+        multiple = self.model.settings.unet.multiple
         wet = np.pad(coarse > 0, extra)
         size, overlap = (
             tiling.round_up(pixels, FACTOR * multiple) // FACTOR

@@ -85,10 +85,8 @@ def diffusion_stage(
         counted = observed & model.uncertain(coarse)
         clean = model.state(guide, fine) * observed
         keys = jax.random.split(key, 4)
-        noise, levels = (
-            jax.random.normal(keys[0], fine.shape),
-            model.target.schedule.draw(keys[1], len(fine)),
-        )
+        noise = jax.random.normal(keys[0], fine.shape)
+        levels = model.target.schedule.draw(keys[1], len(fine))
         dropout = Dropout(keys[2], jnp.where(step == VALIDATING, 0, settings.model.unet.dropout))
         output = model.output(
             params, guide, schedules.diffuse(clean, noise, levels), levels, dropout

@@ -47,7 +47,7 @@ class Past(NamedTuple):
     """What some frames say, at the latest time. All but the first two are on cells."""
 
     latest: jax.Array  # [y, x], with its gaps filled from their surroundings
-    detail: jax.Array  # its finest octave
+    detail: jax.Array  # what the means of 2 x 2 pixels leave of it
     cells: jax.Array  # [time, y, x]: each cell's mean
     known: jax.Array  # and its observed share
     flow: jax.Array  # [2, y, x] in cells per step

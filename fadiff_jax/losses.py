@@ -76,10 +76,8 @@ def denoiser_loss(
     model: FADiff, params: Params, batch: Batch, key: jax.Array, step: jax.Array
 ) -> Terms:
     """Eq. 3: the squared error of the noise."""
-    batch, (target_key, level_key, noise_key, drop_key) = (
-        _as_float32(batch),
-        jax.random.split(key, 4),
-    )
+    batch = _as_float32(batch)
+    target_key, level_key, noise_key, drop_key = jax.random.split(key, 4)
     clean, known = _target(batch, target_key)
     log_snr, noise = PROCESS.draw(level_key, len(clean)), jax.random.normal(noise_key, clean.shape)
     noisy, kept = schedules.diffuse(clean, noise, log_snr), _kept(model, drop_key, len(clean), step)

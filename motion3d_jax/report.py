@@ -76,10 +76,9 @@ class MotionReport(Report[Extrapolator]):
     def describe(self, results: Results, source: DataSource) -> None:
         super().describe(results, source)
         side, shown = self.choice.scored, results.figures
-        results.facts["Protocol"] += "; volumes are scored by their column maximum after quality "
-        results.facts["Protocol"] += "control" + f"; only the central {side} pixels count" * bool(
-            side
-        )
+        volume = "; volumes are scored by their column maximum after quality control"
+        centre = f"; only the central {side} pixels count" if side else ""
+        results.facts["Protocol"] += volume + centre
         field, estimate = self._estimate(results.wettest.given)
         flow = estimate.pixels(self.model.settings.prediction.coupling)
         shown["Motion there"] = pictures.motion_maps(field, to_wind(field, flow))

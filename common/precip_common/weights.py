@@ -45,10 +45,8 @@ class ModelCard[S: SystemSettings]:
     def unfinished(self) -> str:
         """How far training came, if it was stopped or is still going on. Otherwise empty."""
         for name, stage in self.stages.items():
-            step, patient = (
-                stage.get("step"),
-                flattened(self.settings).get(f"train.{name}.patience"),
-            )
+            step = stage.get("step")
+            patient = flattened(self.settings).get(f"train.{name}.patience")
             ended = step is not None and (step >= stage["steps"] or patient)  # in format 1
             if not stage.get("finished", ended):
                 reached = "stopped short" if step is None else f"has reached step {step}"

@@ -95,10 +95,8 @@ def gather(maps: jax.Array, points: jax.Array) -> jax.Array:
     height, width = maps.shape[1:3]
     points = jnp.clip(points, 0, np.array([height, width], "float32") - 1.001)
     corner, share = points.astype(int), points % 1
-    index, flat = (
-        corner[..., 0] * width + corner[..., 1],
-        maps.reshape(len(maps), height * width, -1),
-    )
+    index = corner[..., 0] * width + corner[..., 1]
+    flat = maps.reshape(len(maps), height * width, -1)
     take = jax.vmap(lambda rows, at: rows.at[at].get(mode="promise_in_bounds"))
     y, x = share[..., :1], share[..., 1:]
     upper, lower = (

@@ -15,14 +15,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
 
 from fadiff_jax.layout import cell_tiles
-from fadiff_jax.quantile import noise
-from fadiff_jax.quantile.distribution import gather
-from fadiff_jax.quantile.model import LEADS, Outlook, QuantileFADiff, stratified
-from fadiff_jax.quantile.phases import interpolate, to_frames
-from fadiff_jax.quantile.scene import MAPS, Scene
+from fadiff_jax.quantile import best, programs
+from fadiff_jax.quantile.model import LEADS, Outlook, QuantileFADiff
+from fadiff_jax.quantile.scene import MAPS
 from fadiff_jax.settings import FACTOR, Sampler
 from precip_common import advection
 from precip_common.backend import Params, Program, compiling_ahead, on_devices
@@ -31,15 +28,9 @@ from precip_common.fields import Band, Map
 from precip_common.fields.forecast import BEST, INFLOW
 from precip_common.numerics import tiling
 
-# The best estimate's pattern is the mean of the scaled rain at these scores. They lie above the
-# median, which is dry wherever rain is less likely than not.
-PATTERN = (-0.3, 0.4, 1.1, 1.8)
-SHARES = 1 - np.geomspace(1, 1e-4, 96)  # of the pixels, at which its values are matched
-# It holds no rate that has under 1 chance in 20 at its pixel. Matching alone would gather all the
-# unlikely cores of a late lead into one violent storm.
-LEAST_LIKELY = 1.645
 # Pixels. Up to here, optimising what runs once takes as long as it saves in fifty forecasts.
 SMALL_GRID = 2**16
+_COMPILED: set[tuple] = set()
 
 
 def seed_key(seed: int) -> jax.Array:
@@ -63,15 +54,20 @@ def forecast(
     `history` is [model.history, y, x] in mm/h, with sides that divide by `model.multiple`, and
     `scales` are the metres per pixel and the seconds per step.
     """
-    scene = _scene.nested(model, history, scales, None)
-    encoded = _encode.nested(model, params, scene.maps)
-    waves, parts = _waves.nested(model, history, scene.flow, scene.about), []
+    scene = programs.describe.nested(model, history, scales, None)
+    encoded = programs.encode.nested(model, params, scene.maps)
+    waves, parts = programs.tile_waves.nested(model, history, scene.flow, scene.about), []
     points = here = advection.pixel_points(scene.flow.shape[1:])
-    state: Any = _silence(waves)
+    state: Any = programs.silence(waves)
     for first in range(0, steps, LEADS):
-        points, outlook = _outlook.nested(model, params, scene, encoded, here, points, first)
-        state, fields = _advance.nested(params["noise"], key, (0, 0, first), waves, state)
-        pairs = [_pair.nested(model, calls, params, (outlook, x)) for x in _strata.nested(fields)]
+        points, outlook = programs.look_ahead.nested(
+            model, params, scene, encoded, here, points, first
+        )
+        state, fields = programs.advance.nested(params["noise"], key, (0, 0, first), waves, state)
+        pairs = [
+            programs.pair.nested(model, calls, params, (outlook, x))
+            for x in programs.strata.nested(fields)
+        ]
         parts.append(jnp.concatenate(pairs))
     return jnp.where(jnp.isnan(history[-1]), jnp.nan, jnp.concatenate(parts, 1)[:, :steps])
 
@@ -97,11 +93,11 @@ class Ensemble:
         self.spans = sorted({(FACTOR * t.rows.start, FACTOR * t.rows.stop) for t in tiles})
         given = history, np.array(scales, "float32"), flow
         self._compile(given, tiles[0].cut(frames, FACTOR))
-        self.scene = scene = self._once(_scene)(model, *given)
-        self.encoded = self._once(_encode)(model, params, scene.maps)
+        self.scene = scene = self._once(programs.describe)(model, *given)
+        self.encoded = self._once(programs.encode)(model, params, scene.maps)
         moving = np.asarray(scene.flow)
         self.tiles = dict(_wet(tiles, np.asarray(scene.maps), np.abs(moving).max() * steps))
-        waves = self._once(_waves)
+        waves = self._once(programs.tile_waves)
         self.waves = {
             number: waves(model, tile.cut(frames, FACTOR), tile.cut(moving), scene.about)
             for number, tile in self.tiles.items()
@@ -109,7 +105,7 @@ class Ensemble:
         self.cells, self.inflow = np.indices(moving.shape[1:], "float32"), []
         points = self.put(self.cells)
         for _ in self.firsts:  # dry tiles have an inflow too, so the tiles' paths do not serve
-            points, outside = self._once(_from_outside)(scene, points)
+            points, outside = self._once(programs.from_outside)(scene, points)
             self.inflow.append(np.packbits(outside, -1))
 
     def bands(self, count: int, seed: int, most: float) -> Iterator[Band]:
@@ -143,25 +139,27 @@ class Ensemble:
             return
         _COMPILED.add(key)
         with compiling_ahead(given[0].sharding) as ahead:
-            scene = ahead(self._once(_scene), model, *given)
-            encoded = ahead(self._once(_encode), model, params, scene.maps)
-            ahead(self._once(_from_outside), scene, scene.flow)
+            scene = ahead(self._once(programs.describe), model, *given)
+            encoded = ahead(self._once(programs.encode), model, params, scene.maps)
+            ahead(self._once(programs.from_outside), scene, scene.flow)
             cells = np.zeros((2, *np.array(frames.shape[1:]) // FACTOR), "float32")
-            waves = ahead(self._once(_waves), model, frames, cells, scene.about)
+            waves = ahead(self._once(programs.tile_waves), model, frames, cells, scene.about)
             here = self.put(cells)
-            _, outlook = ahead(_outlook, model, params, scene, encoded, here, here, 0)
-            state = self.put(_silence(waves))
-            _, fields = ahead(_advance, params["noise"], seed_key(0), (0, 0, 0), waves, state)
-            scores = ahead(_strata, self.put(np.zeros(fields.shape, fields.dtype)))
+            _, outlook = ahead(programs.look_ahead, model, params, scene, encoded, here, here, 0)
+            state = self.put(programs.silence(waves))
+            _, fields = ahead(
+                programs.advance, params["noise"], seed_key(0), (0, 0, 0), waves, state
+            )
+            scores = ahead(programs.strata, self.put(np.zeros(fields.shape, fields.dtype)))
             job = outlook, scores.update(shape=scores.shape[1:])
-            ahead(_pair, model, self.calls, params, job)
-            ahead(_pattern, None, outlook)
+            ahead(programs.pair, model, self.calls, params, job)
+            ahead(best.pattern_and_sample, None, outlook)
 
     def outlooks(self, tile: tiling.Tile) -> Iterator[Outlook]:
         """One tile's, for each of `firsts`."""
         points = here = self.put(tile.cut(self.cells))
         for first in self.firsts:
-            points, outlook = _outlook(
+            points, outlook = programs.look_ahead(
                 self.model, self.params, self.scene, self.encoded, here, points, first
             )
             yield outlook
@@ -186,7 +184,7 @@ class _Noise:
                 roots = {w: getattr(tile, w) ** 0.5 for w in ("row_weights", "column_weights")}
                 dataclasses.replace(tile, **roots).add(blended, next(sources[n])[own], FACTOR)
             cuts = (whole.put(tile.cut(blended, FACTOR)) for tile in band.tiles)
-            scores.append([np.asarray(_strata(cut)) for cut in cuts])
+            scores.append([np.asarray(programs.strata(cut)) for cut in cuts])
         return [each for of_tile in zip(*scores, strict=True) for each in of_tile]
 
     def _fields(self, group: int, number: int, later: int) -> Iterator[np.ndarray]:
@@ -199,13 +197,15 @@ class _Noise:
         known, kept = [] if group else self._ahead.pop(number, []), list[np.ndarray]()
         if not group and (beyond := FACTOR * whole.tiles[number].rows.stop - later) > 0:
             self._ahead[number] = kept
-        state = None if known else whole.put(_silence(waves))
+        state = None if known else whole.put(programs.silence(waves))
         for first in whole.firsts:
             if known:
                 fields = known.pop(0)
             else:
                 place = group, number, first
-                state, fields = _advance(whole.params["noise"], self.key, place, waves, state)
+                state, fields = programs.advance(
+                    whole.params["noise"], self.key, place, waves, state
+                )
                 fields = np.asarray(fields)
             if not group and beyond > 0:
                 kept.append(fields if beyond >= fields.shape[2] else fields[:, :, -beyond:].copy())
@@ -235,21 +235,21 @@ class _Rows:
         """The inflow, and the best estimate: a smooth pattern with the distribution's values."""
 
         def matched() -> Iterator[np.ndarray]:
-            patterns = on_devices(_pattern, None, self.outlooks)
+            patterns = on_devices(best.pattern_and_sample, None, self.outlooks)
             for (tile, _), (pattern, sample, most) in zip(self.parts, patterns, strict=True):
                 seen = ~tile.cut(self.unknown, FACTOR)
-                frames = [_match(a, b, seen) for a, b in zip(pattern, sample, strict=True)]
+                frames = [best.match(a, b, seen) for a, b in zip(pattern, sample, strict=True)]
                 yield np.minimum(frames, most)[None]
 
-        best = self._blend("best", 1, matched())[0]
+        values = self._blend("best", 1, matched())[0]
         packed = np.concatenate([bits[:, self.rows] for bits in self.whole.inflow])
-        inflow = np.unpackbits(packed[: len(best)], -1, best.shape[-1])
-        return {BEST: Map(best, {}), INFLOW: Map(inflow, {})}
+        inflow = np.unpackbits(packed[: len(values)], -1, values.shape[-1])
+        return {BEST: Map(values, {}), INFLOW: Map(inflow, {})}
 
     def members(self, count: int, noises: _Noise) -> Iterator[np.ndarray]:
         """[lead, y, x] each, valid until the next is asked for."""
         whole = self.whole
-        draw = functools.partial(_pair, whole.model, whole.calls)
+        draw = functools.partial(programs.pair, whole.model, whole.calls)
         for pair in range(-(-count // 2)):
             if pair % PAIRS == 0:
                 scores = []  # those of the last group go first
@@ -305,82 +305,3 @@ def _wet(
 def _beside(array: jax.Array) -> Any:
     """Puts arrays on the same device. A program would compile again for one that is on none."""
     return functools.partial(jax.device_put, device=array.sharding)
-
-
-def _match(pattern: np.ndarray, sample: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Gives `pattern` (y, x) the distribution of `sample`, in order of size, where it is `seen`."""
-    ranks = (SHARES * (np.count_nonzero(seen) - 1)).astype(int)
-    pattern_sorted, values = np.sort(pattern[seen]), np.sort(sample[seen])
-    dry = np.searchsorted(values, 0, "right")
-    if dry == len(values):
-        return np.zeros_like(pattern)
-    ranks = np.append(dry, ranks[ranks > dry])
-    matched, wet = np.zeros_like(pattern), pattern >= max(pattern_sorted[dry], np.float32(1e-6))
-    matched[wet] = np.interp(pattern[wet], pattern_sorted[ranks], values[ranks])
-    return matched
-
-
-def _silence(waves: noise.Waves) -> np.ndarray:
-    return np.zeros((PAIRS, *waves.power.shape), np.complex64)
-
-
-def _stored(tree: Any, dtype: Any = jnp.float16) -> Any:
-    """What waits for the members is kept in half precision, so that a continent fits in memory."""
-    return jax.tree.map(lambda x: x.astype(dtype), tree)
-
-
-_COMPILED: set[tuple] = set()
-_waves = Program(lambda model, *inputs: noise.damped(model.waves(*inputs)), (0,))
-_scene = Program(QuantileFADiff.scene, (0,))
-_encode = Program(lambda model, params, maps: model.encode(params, maps[None]), (0,))
-_strata = Program(lambda fields: _stored(stratified(fields)))
-
-
-@functools.partial(Program, static=(0,))
-def _outlook(
-    model: QuantileFADiff,
-    params: Params,
-    scene: Scene,
-    encoded: list[jax.Array],
-    here: jax.Array,
-    points: jax.Array,
-    first: int,
-) -> tuple[jax.Array, Outlook]:
-    at, frames = model.trace(scene, here, points, first + jnp.arange(1.0, LEADS + 1))
-    outlook = model.outlook(params, scene.maps, encoded, scene.about, (at, frames))
-    return jnp.moveaxis(at[-1, ..., :2], -1, 0), _stored(outlook)
-
-
-@Program
-def _from_outside(scene: Scene, points: jax.Array) -> tuple[jax.Array, jax.Array]:
-    path = advection.trajectories(scene.flow, points, LEADS)
-    known = jnp.pad(jnp.sign(scene.maps[..., MAPS.index("known")]), 1)[None, ..., None]
-    seen = gather(known, jnp.moveaxis(path, 1, -1).reshape(1, -1, 2) + 1).reshape(path[:, 0].shape)
-    return path[-1], to_frames(interpolate(seen) <= 0.5).astype(jnp.uint8)
-
-
-@Program
-def _advance(
-    params: Params, key: jax.Array, place: tuple, waves: noise.Waves, state: jax.Array
-) -> tuple:
-    key = functools.reduce(jax.random.fold_in, place, key)
-    return noise.advance(params, key, waves, state, place[-1] + jnp.arange(1.0, LEADS + 1))
-
-
-@functools.partial(Program, static=(0, 1))
-def _pair(model: QuantileFADiff, calls: int, params: Params, job: tuple) -> jax.Array:
-    """Two members [2, lead, y, x] from opposite noise."""
-    outlook, scores = _stored(job, jnp.float32)
-    return outlook.rain(model.sample(params, outlook, jnp.stack([scores, -scores]), calls))
-
-
-@Program
-def _pattern(_: None, outlook: Outlook) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """[lead, y, x] each: the pattern, a fixed, evenly spread draw, and the most that is likely."""
-    outlook = _stored(outlook, jnp.float32)
-    shape = outlook.centre.shape[1:]
-    golden = (np.arange(np.prod(shape[2:])) * (5**0.5 - 1) / 2 % 1).reshape(shape[2:])
-    shares = (np.arange(FACTOR**2).reshape(*shape[:2], 1, 1) + golden.clip(1e-3)) / FACTOR**2
-    pattern = sum(jax.nn.softplus(4 * (outlook.at(score) - outlook.floor)) for score in PATTERN)
-    drawn, most = (outlook.rain(jnp.float32(z)) for z in (ndtri(shares), LEAST_LIKELY))
-    return to_frames(jnp.asarray(pattern)), drawn, most

@@ -168,13 +168,10 @@ def _example(
     size, cells = len(past[0]), crop // FACTOR
     path, near = jax.device_get(_paths(scene, model.settings.horizon))
     # Points far from rain teach little, so few are drawn, and each stands for a larger share.
-    frame, (y, x) = (
-        rng.integers(len(leads), size=6 * POINTS),
-        rng.integers(1, size - 1, (2, 6 * POINTS)),
-    )
-    chance = (0.1 + np.tanh(near[leads[frame] - 1, y // FACTOR, x // FACTOR] / 0.2)) * np.where(
-        frame < LEADS, 0.5, 1
-    )
+    frame = rng.integers(len(leads), size=6 * POINTS)
+    y, x = rng.integers(1, size - 1, (2, 6 * POINTS))
+    nearness = np.tanh(near[leads[frame] - 1, y // FACTOR, x // FACTOR] / 0.2)
+    chance = (0.1 + nearness) * np.where(frame < LEADS, 0.5, 1)
     chance = chance * np.isfinite(past[-1, y, x]) + 1e-9
     pick = rng.choice(len(chance), POINTS, p=chance / chance.sum())
     share = np.where(frame < LEADS, 0.5, 1)[pick] / chance[pick]

@@ -82,9 +82,8 @@ def denoiser_loss(
         waves = noise.Waves(example["amplitude"] ** 2, example["velocity"], about)
         state = noise.start(params["noise"], keys[0], waves, leads[0] - 1)
         fields = noise.advance(params["noise"], keys[1], waves, state, leads)[1]
-        fields = jnp.tile(fields, (1, 1, *(-(-side // n) for n in fields.shape[2:])))[
-            ..., :side, :side
-        ]
+        repeats = (-(-side // n) for n in fields.shape[2:])
+        fields = jnp.tile(fields, (1, 1, *repeats))[..., :side, :side]
         scores, calls = stratified(fields), settings.sampler.calls
         values = outlook.at(
             model.sample(params, outlook, jnp.concatenate([scores, -scores]), calls)
@@ -185,6 +184,5 @@ def _typical(maps: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each window's mean scaled rain and rate. Dividing by them keeps floods from ruling."""
     cell, known = jnp.moveaxis(named(maps, "cell", "known"), -1, 0)
     area = known.sum((1, 2)) + 1
-    return (cell * known).sum((1, 2)) / area + 0.1, (RAIN.expand(cell) * known).sum(
-        (1, 2)
-    ) / area + 0.15
+    level, rate = ((x * known).sum((1, 2)) / area for x in (cell, RAIN.expand(cell)))
+    return level + 0.1, rate + 0.15

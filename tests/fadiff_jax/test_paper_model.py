@@ -118,3 +118,10 @@ def test_the_manuals_denoiser_trains_on_another_runs_autoencoder(cli, tmp_path, 
     assert mine.model.latent_scale == paper.model.latent_scale
     assert set(mine.params["network"]) == {"Conv_0", "Conv_1", "Dense_0"}
     assert (tmp_path / "mine/report.html").exists()
+
+
+def test_scaled_rain_has_a_slope_where_it_is_dry_and_keeps_gaps():
+    rain = np.array([0.0, 4.0], "float32")
+    slope = jax.grad(lambda rain: Scaling().compress(rain).sum())(rain)
+    np.testing.assert_allclose(slope, [0, 1 / 8], atol=1e-6)  # 1 / (sqrt(R) (2 + sqrt(R)))
+    assert np.isnan(Scaling().compress(np.float32("nan")))

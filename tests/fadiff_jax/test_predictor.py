@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import ndimage
 
 import fadiff_jax
-from fadiff_jax.quantile import ensemble
+from fadiff_jax.quantile import ensemble, programs
 from fadiff_jax.quantile.model import QuantileFADiff
 from fadiff_jax.summary import summarise
 from precip_common import InputError, open_sample
@@ -206,7 +206,7 @@ def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, strip, monkeypatc
     calls, call = [], Program.__call__
     monkeypatch.setattr(Program, "__call__", lambda *args: calls.append(args[0]) or call(*args))
     members = values(model, strip, steps=6, members=8).swapaxes(-1, -2)
-    assert calls.count(ensemble._pair) == 4 * 3  # pairs, in three tiles
+    assert calls.count(programs.pair) == 4 * 3  # pairs, in three tiles
     assert not members[..., 800:].any()
     jumps = np.abs(np.diff(np.sqrt(members[..., :580]))).mean((0, 1, 2))
     assert (jumps / ndimage.median_filter(jumps, 15)).max() < 1.5
@@ -224,6 +224,14 @@ def test_bands_have_the_values_of_the_whole(model, strip):
             np.testing.assert_array_equal(band.stacked(), members[:, :, rows])
         found.append(np.arange(1500)[rows])
     assert len(found) == 5 and list(np.concatenate(found)) == list(range(1500))
+
+
+def test_bands_draw_each_tiles_noise_once(model, strip, monkeypatch):
+    calls, call = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda *args: calls.append(args[0]) or call(*args))
+    for _, band in model.banded(model.read(strip), steps=6, members=8, most=1).parts():
+        band.stacked()
+    assert calls.count(programs.advance) == calls.count(programs.look_ahead) == 3
 
 
 def test_the_summary_is_the_members_statistics(reference):

@@ -92,10 +92,8 @@ def report_folder(request: Request) -> Path:
     """`--output`; else a run's folder for the test on its own data, and `report` for any other."""
     own = None
     if len(request.workdirs) < 2 and not request.input and (card := _card(request)):
-        stored, changes = (
-            flattened(card.settings),
-            _changes(request, request.weights, card.settings),
-        )
+        stored = flattened(card.settings)
+        changes = _changes(request, request.weights, card.settings)
         if changes.get("data.path"):
             changes["data.path"] = str(Path(changes["data.path"]).expanduser().absolute())
         cases = [name for name in changes if name.startswith(("data.", "evaluation.split"))]

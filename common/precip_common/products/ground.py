@@ -140,10 +140,8 @@ def window(grid: Grid, region: Sequence[float], margin: float = 0.0) -> Window:
 
 def cut(forecast: Forecast, region: Sequence[float]) -> Forecast:
     """The part of a forecast, and of what it was given, around a box of degrees."""
-    given, factor = (
-        window(forecast.given.grid, region),
-        len(forecast.grid.y) // len(forecast.given.grid.y),
-    )
+    given = window(forecast.given.grid, region)
+    factor = len(forecast.grid.y) // len(forecast.given.grid.y)
     rows, columns = (slice(factor * span.start, factor * span.stop) for span in given)
 
     def part(band: Forecast, own: slice) -> tuple[Iterator[np.ndarray], dict]:

@@ -195,10 +195,8 @@ class Run:
         card.stages[name] = card.stages.get(name, {}) | summary | best
         new = flattened(self.settings)
         kept = {key: old for key, old in self._recorded.items() if new.get(key, old) != old}
-        self._recorded, card.settings = (
-            kept,
-            changed(self.settings, kept) if kept else self.settings,
-        )
+        self._recorded = kept
+        card.settings = changed(self.settings, kept) if kept else self.settings
         if self._data and self.start and not self.settings.init_stages:
             card.trained_on = replace(self._data, **self._scales(self.start, self._data))
         if jax.process_index() == 0:
