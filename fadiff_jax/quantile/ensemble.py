@@ -30,6 +30,7 @@ from precip_common.numerics import tiling
 
 # Pixels. Up to here, optimising what runs once takes as long as it saves in fifty forecasts.
 SMALL_GRID = 2**16
+NOISE_AHEAD = 2**26  # values that are kept for later bands, which draw any others again
 _COMPILED: set[tuple] = set()
 
 
@@ -170,7 +171,8 @@ class _Noise:
 
     def __init__(self, whole: Ensemble, seed: int) -> None:
         self.whole, self.key = whole, seed_key(seed)
-        self._ahead: dict[int, list[np.ndarray]] = {}  # by tile: the first group's, for later bands
+        self._ahead: dict[tuple[int, int], list[np.ndarray]] = {}  # by group and tile
+        self._sizes: dict[tuple[int, int], int] = {}
 
     def scores(self, group: int, band: _Rows) -> list[np.ndarray]:
         """One group's stratified noise for each of `band.parts`. Other bands' tiles reach in."""
@@ -188,27 +190,26 @@ class _Noise:
         return [each for of_tile in zip(*scores, strict=True) for each in of_tile]
 
     def _fields(self, group: int, number: int, later: int) -> Iterator[np.ndarray]:
-        """A tile's [PAIRS, lead, y, x] for each of `firsts`. The next band starts in row `later`.
+        """A tile's [PAIRS, lead, y, x] for each of `firsts`.
 
-        Three bands need it. Only the first group's is kept for them, or memory would grow with
-        the members.
+        Three bands need them, so the rows from the next band's first, `later`, are kept.
         """
-        whole, waves = self.whole, self.whole.waves[number]
-        known, kept = [] if group else self._ahead.pop(number, []), list[np.ndarray]()
-        if not group and (beyond := FACTOR * whole.tiles[number].rows.stop - later) > 0:
-            self._ahead[number] = kept
+        whole, waves, tile = self.whole, self.whole.waves[number], self.whole.tiles[number]
+        known, kept = self._ahead.pop((group, number), []), list[np.ndarray]()
+        rows = FACTOR * tile.rows.stop - max(later, FACTOR * tile.rows.start)
+        size = PAIRS * LEADS * len(whole.firsts) * rows * FACTOR * len(tile.column_weights)
+        if rows > 0 and size + sum(self._sizes[name] for name in self._ahead) <= NOISE_AHEAD:
+            self._ahead[group, number], self._sizes[group, number] = kept, size
         state = None if known else whole.put(programs.silence(waves))
         for first in whole.firsts:
             if known:
                 fields = known.pop(0)
             else:
-                place = group, number, first
-                state, fields = programs.advance(
-                    whole.params["noise"], self.key, place, waves, state
-                )
+                place, params = (group, number, first), whole.params["noise"]
+                state, fields = programs.advance(params, self.key, place, waves, state)
                 fields = np.asarray(fields)
-            if not group and beyond > 0:
-                kept.append(fields if beyond >= fields.shape[2] else fields[:, :, -beyond:].copy())
+            if (group, number) in self._ahead:
+                kept.append(np.ascontiguousarray(fields[:, :, -rows:]))
             yield fields
 
 

@@ -212,7 +212,9 @@ def test_tiles_leave_no_seams_and_dry_tiles_are_skipped(model, strip, monkeypatc
     assert (jumps / ndimage.median_filter(jumps, 15)).max() < 1.5
 
 
-def test_bands_have_the_values_of_the_whole(model, strip):
+def test_bands_have_the_values_of_the_whole(model, strip, monkeypatch):
+    tile = 4 * 12 * 336 * strip.sizes["x"]  # so that some noise is kept, and some drawn again
+    monkeypatch.setattr(ensemble, "NOISE_AHEAD", 1.5 * tile)
     field, options = model.read(strip), {"steps": 7, "members": 9}
     field.values[:, 280:350, :10] = np.nan
     whole = model.forecast(field, **options)
