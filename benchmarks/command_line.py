@@ -111,10 +111,8 @@ def against_the_model_per_pixel(_: Any, seconds: float) -> str:
 
 def writing() -> Call:
     """The two NetCDF files of a nowcast that is already computed."""
-    folder, forecast = (
-        tempfile.TemporaryDirectory(),
-        fadiff_jax.load().predict(placed_storm(*SWISS)),
-    )
+    folder = tempfile.TemporaryDirectory()
+    forecast = fadiff_jax.load().predict(placed_storm(*SWISS))
     files = {"forecast.nc": forecast, "forecast.summary.nc": summarise(forecast)}
     return lambda: [write_netcdf(data, Path(folder.name, name)) for name, data in files.items()]
 

@@ -48,7 +48,8 @@ def haar_loss(error: jax.Array) -> jax.Array:
     total, energy = jnp.zeros(len(error)), _mean(error**2)
     for _ in range(HAAR_LEVELS):  # the details hold whatever energy the block means lack
         error = reduce(error, "b (h 2) (w 2) -> b h w", "sum") / 2
-        total, energy = total + 4 * energy - _mean(error**2), _mean(error**2)
+        finer, energy = energy, _mean(error**2)
+        total = total + 4 * finer - energy
     return total
 
 
@@ -56,6 +57,7 @@ def edge_loss(error: jax.Array, observed: jax.Array) -> jax.Array:
     """The mean of sqrt(Lap(error)^2 + 0.001^2), where the pixels around were observed."""
     chex.assert_equal_shape([error, observed])
     charbonnier = jnp.sqrt(laplacian(error) ** 2 + CHARBONNIER**2)
+    # All of `neighbours(observed)`, without its copies, which slow the step on a CPU.
     around = jnp.pad(observed, [(0, 0), (1, 1), (1, 1)], constant_values=True)
     around = around[:, :-2] & around[:, 1:-1] & around[:, 2:]
     return masked_mean(charbonnier, around[..., :-2] & around[..., 1:-1] & around[..., 2:])

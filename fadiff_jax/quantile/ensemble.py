@@ -171,8 +171,8 @@ class _Noise:
 
     def __init__(self, whole: Ensemble, seed: int) -> None:
         self.whole, self.key = whole, seed_key(seed)
-        self._ahead: dict[tuple[int, int], list[np.ndarray]] = {}  # by group and tile
-        self._sizes: dict[tuple[int, int], int] = {}
+        # By group and tile: the number of values that it will hold, and its fields so far.
+        self._ahead: dict[tuple[int, int], tuple[int, list[np.ndarray]]] = {}
 
     def scores(self, group: int, band: _Rows) -> list[np.ndarray]:
         """One group's stratified noise for each of `band.parts`. Other bands' tiles reach in."""
@@ -195,11 +195,12 @@ class _Noise:
         Three bands need them, so the rows from the next band's first, `later`, are kept.
         """
         whole, waves, tile = self.whole, self.whole.waves[number], self.whole.tiles[number]
-        known, kept = self._ahead.pop((group, number), []), list[np.ndarray]()
+        _, known = self._ahead.pop((group, number), (0, list[np.ndarray]()))
+        kept: list[np.ndarray] = []
         rows = FACTOR * tile.rows.stop - max(later, FACTOR * tile.rows.start)
         size = PAIRS * LEADS * len(whole.firsts) * rows * FACTOR * len(tile.column_weights)
-        if rows > 0 and size + sum(self._sizes[name] for name in self._ahead) <= NOISE_AHEAD:
-            self._ahead[group, number], self._sizes[group, number] = kept, size
+        if rows > 0 and size + sum(held for held, _ in self._ahead.values()) <= NOISE_AHEAD:
+            self._ahead[group, number] = size, kept
         state = None if known else whole.put(programs.silence(waves))
         for first in whole.firsts:
             if known:

@@ -35,7 +35,7 @@ def find_outages(
 
     def follow(indices: np.ndarray) -> None:
         expected = before = area[indices[:1]].sum(0)
-        witness = indices[:1].sum()  # the last frame that showed anything
+        witness = next(iter(indices), 0)  # the last frame that showed anything
         for index in indices[1:]:
             elapsed = step * (1 if empty[index] else abs(index - witness))
             reach = int(np.ceil(FASTEST * min(elapsed, LONGEST) / (side * min(spacing))))

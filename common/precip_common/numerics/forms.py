@@ -177,25 +177,23 @@ convolution_by_runs.defvjp(lambda x, kernel: (_convolution(x, kernel), (x, kerne
 
 def convolution_in_time(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Correlates [batch, time, y, x, channel] with [1 or 3, 3, 3, channel, out]; edges repeat."""
-    taps, kernel = len(kernel), kernel.astype(x.dtype)
-    if jax.default_backend() == "cpu":
+    kernel, on_cpu = kernel.astype(x.dtype), jax.default_backend() == "cpu"
+    if len(kernel) > 1 and on_cpu:
         return convolution_by_planes(x, kernel)
-    x = jnp.pad(x, [(0, 0), (taps // 2,) * 2, (1, 1), (1, 1), (0, 0)], "edge")
-    if taps > 1:
+    x = jnp.pad(x, [(0, 0), (len(kernel) // 2,) * 2, (1, 1), (1, 1), (0, 0)], "edge")
+    if len(kernel) > 1:
         return _convolution(x, kernel, "VALID")
+    if on_cpu:  # XLA's kernel there is three to eight times as fast when it pads
+        return _convolution(x[:, 0], kernel[0])[:, None, 1:-1, 1:-1]
     return _convolution(x[:, 0], kernel[0], "VALID")[:, None]
 
 
 def convolution_by_planes(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """One 2D convolution with a channel for each tap in time, which a CPU runs many times as fast.
 
-    That result is `taps` times as large, which accelerators neither need nor can hold. XLA's CPU
-    kernel is also three to eight times as fast when it pads, so a rim is computed and dropped.
+    That result is three times as large, which accelerators neither need nor can hold.
     """
     stacked = rearrange(kernel, "t h w c o -> h w c (t o)")
-    if len(kernel) == 1:
-        planes = jnp.pad(x[:, 0], [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
-        return _convolution(planes, stacked)[:, None, 1:-1, 1:-1]
     planes = convolution(_with_rim(jax.lax.collapse(x, 0, 2)), stacked)
     return _over_taps(planes.reshape(*x.shape[:2], *planes.shape[1:3], 3, -1))
 
